@@ -1,0 +1,1 @@
+"""A typed assembler, kernel language and simulator for Hexagon HVX."""

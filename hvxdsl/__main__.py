@@ -1,0 +1,3 @@
+from hvxdsl.cli import main
+
+main(prog_name="hvx")

@@ -1,0 +1,53 @@
+"""The `hvx` command. Each subcommand is the `command` of the module of its name, loaded on use."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from hvxdsl.errors import HvxError
+
+_SUMMARIES = {
+    "list": "Show the shipped kernels, their parameters and tensors.",
+    "emit": "Build a kernel as a .so, .o, .h, .s or .bin file.",
+    "run": "Run a library on the tensors of an .npz file.",
+    "verify": "Run a kernel between guards and compare it with its reference.",
+    "profile": "Show where the modelled cycles go, loop by loop.",
+    "tune": "Search a kernel's declared choices for the fewest modelled cycles.",
+    "asm": "Assemble a file.",
+    "dis": "Disassemble a file into text that assembles again.",
+    "diff": "Compare our bytes with the reference assembler's.",
+    "sim": "Run a static Hexagon Linux program.",
+    "check": "Say why a phone might refuse or miscompute a library.",
+    "shim": "Run a FastRPC client against the simulator.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUMMARIES.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except HvxError as error:
+            click.echo(str(error) if error.location else f"hvx: {error}", err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hvxdsl")
+def main() -> None:
+    """Write, assemble, simulate and run Hexagon HVX code."""
