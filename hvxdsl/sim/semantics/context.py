@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hvxdsl.sim.semantics.values import U8, U32, VECTOR, Builder, Type, Value
 
@@ -39,17 +39,30 @@ class Control(IntEnum):
     PKTCOUNTHI = 19
     UTIMERLO = 30
     UTIMERHI = 31
-    # Not architectural: the reservation of a locked load. All zero means none.
-    LOCK_ADDRESS = 32
-    LOCK_LOW = 33
-    LOCK_HIGH = 34
 
 
-CONTROL_REGISTERS = Control.LOCK_HIGH + 1
+CONTROL_REGISTERS = 32
+# V registers beyond the architectural ones, through which the instructions of a packet talk. A gather
+# leaves its data and byte mask for `vtmp.new`; a `.tmp` load leaves its data for a histogram.
+GATHERED, GATHERED_MASK, LOADED = 32, 33, 34
+VECTOR_REGISTERS = 35
+
+
+class Part(NamedTuple):
+    """One register of an operand of the current instruction.
+
+    Part 0 is the low half of a pair's value, which in a reversed vector pair is the odd register.
+    """
+
+    operand: str
+    part: int = 0
+
+
+Register = Part | int
 
 
 class Context(ABC):
-    """One packet under translation.
+    """The current instruction of a packet under translation.
 
     Meanings emit straight-line code into `ir`. Their writes, stores and branches take effect when the packet
     ends. `when` is a BOOL, or None for always. The engine runs `.cur` and `.tmp` producers and gathers first,
@@ -57,10 +70,6 @@ class Context(ABC):
     """
 
     ir: Builder
-    # The meanings' own notes between the instructions of a packet: a gather's data and byte mask for
-    # `vtmp.new`, and the `.tmp` vector for a histogram. They are set before they are read.
-    gathered: tuple[Value, Value] | None = None
-    temporary: Value | None = None
 
     @abstractmethod
     def packet_address(self) -> Value:
@@ -71,19 +80,27 @@ class Context(ABC):
         """The address of the packet after this one in memory, a U32."""
 
     @abstractmethod
-    def code_address(self, address: int) -> Value:
-        """A pc-relative operand, which the decoder has made absolute, as a U32."""
+    def immediate(self, operand: str) -> Value:
+        """A U32, with its extender and scale applied. A pc-relative operand is an absolute address."""
 
     @abstractmethod
-    def read(self, file: File, number: int, new: bool = False) -> Value:
+    def constant(self, operand: str) -> int:
+        """An immediate or a register's number, where the code to emit depends on it."""
+
+    @abstractmethod
+    def is_extended(self) -> Value:
+        """A BOOL: does the instruction have a constant extender?"""
+
+    @abstractmethod
+    def read(self, file: File, register: Register, new: bool = False) -> Value:
         """One register, of its `REGISTER_TYPES` type: as the packet began or, if `new`, as written so far."""
 
     @abstractmethod
-    def write(self, file: File, number: int, value: Value, when: Value | None = None) -> None:
+    def write(self, file: File, register: Register, value: Value, when: Value | None = None) -> None:
         """Several writes of one P register in a packet are ANDed."""
 
     @abstractmethod
-    def forward(self, number: int, value: Value, when: Value | None = None) -> None:
+    def forward(self, register: Register, value: Value, when: Value | None = None) -> None:
         """Make the rest of this packet read `value` from a V register, without writing it."""
 
     @abstractmethod
@@ -92,7 +109,7 @@ class Context(ABC):
 
     @abstractmethod
     def load(self, address: Value, type_: Type, when: Value | None = None, aligned: bool = True) -> Value:
-        """A U8, U16, U32, U64 or VECTOR. If `when` is false, nothing is checked and any defined value will do.
+        """A U8, U16, U32, U64 or VECTOR. If `when` is false, nothing is checked and the value is arbitrary.
 
         `address` is as the program computed it. The engine drops the low bits of an `aligned` vector's, or
         reports them; an `aligned` scalar at a misaligned address is a fault.
@@ -110,11 +127,19 @@ class Context(ABC):
         """The counterpart of `load`. `mask` has the value's type, and 0xff in each byte to be written."""
 
     @abstractmethod
-    def branch(self, target: int | Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
+    def load_locked(self, address: Value, type_: Type) -> Value:
+        """A load that reserves its address."""
+
+    @abstractmethod
+    def store_conditional(self, address: Value, value: Value) -> Value:
+        """Store if the reservation holds, and tell by a BOOL whether it did."""
+
+    @abstractmethod
+    def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
         """The first branch taken in a packet wins. A call's meaning writes the link register itself."""
 
     @abstractmethod
-    def trap(self, number: int) -> None:
+    def trap(self, number: Value) -> None:
         """`trap0(#number)`."""
 
     @abstractmethod

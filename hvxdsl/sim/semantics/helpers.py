@@ -61,7 +61,7 @@ _specialise = cache(Helper)
 
 
 def out_of_line(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
-    """Makes each use of `function` a call. Arguments are positional; `str()` must tell the constant ones apart."""
+    """Makes each use of `function` a call. Arguments are positional; constant ones must differ in `str()`."""
 
     @wraps(function)
     def call(*arguments: Parameters.args, **_: Parameters.kwargs) -> Value:

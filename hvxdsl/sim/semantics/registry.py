@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from hvxdsl.sim.semantics.context import Context
 
 if TYPE_CHECKING:
-    from hvxdsl.isa import Form, Instruction
+    from hvxdsl.isa import Form
 
-Meaning = Callable[[Context, "Instruction"], None]
+Meaning = Callable[[Context], None]
 
 
 def lookup(form: Form) -> Meaning | None:
