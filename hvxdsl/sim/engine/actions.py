@@ -1,0 +1,63 @@
+"""The steps that the engine adds to a packet, beside its instructions' meanings."""
+
+from __future__ import annotations
+
+from hvxdsl.isa import Form
+from hvxdsl.sim.engine import state
+from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
+from hvxdsl.sim.semantics import REGISTER_TYPES, Control
+from hvxdsl.sim.semantics.context import File, Part
+from hvxdsl.sim.semantics.values import U8, U32
+
+STACK_POINTER = 29
+_LPCFG_SHIFT = 8
+
+
+def _end_loop(emitter: Emitter, start: Control, count: Control) -> None:
+    trips = emitter.read("C", count, new=True)
+    again = trips > 1
+    if count == Control.LC1:
+        # In a packet that ends both loops, the outer one counts only when the inner one is over.
+        again &= ~emitter.has_branched()
+    emitter.write("C", count, trips - again.to(U32))
+    emitter.branch(emitter.read("C", start, new=True), again)
+
+
+def end_loop0(emitter: Emitter) -> None:
+    # After `p3 = spNloop0`, USR counts the trips until p3 becomes true.
+    status = emitter.read("C", Control.USR, new=True)
+    warming = status.field(_LPCFG_SHIFT, 2)
+    emitter.write("P", 3, emitter.ir.constant(U8, 0xFF), warming.eq(1))
+    emitter.write("C", Control.USR, status - (warming.ne(0).to(U32) << _LPCFG_SHIFT))
+    _end_loop(emitter, Control.SA0, Control.LC0)
+
+
+def end_loop1(emitter: Emitter) -> None:
+    _end_loop(emitter, Control.SA1, Control.LC1)
+
+
+def check_stack(emitter: Emitter) -> None:
+    """Catches the overflow of a stack that has other data below it, where no bounds check would."""
+    before, after = emitter.read("R", STACK_POINTER), emitter.read("R", STACK_POINTER, new=True)
+    limit = emitter.field(state.STACK_LIMIT, U32)
+    emitter.stop_unless((after >= limit) | (before < limit), state.Stop.STACK, after)
+
+
+def copy(file: File) -> Action:
+    """Keeps a register's old value for the instructions that run after its writer."""
+
+    def action(emitter: Emitter) -> None:
+        emitter.put(Binding("write", file), emitter.get(Binding("old", file)))
+
+    return action
+
+
+def write_zeros(form: Form) -> Action:
+    """An IEEE-result instruction, on a chip without them."""
+
+    def action(emitter: Emitter) -> None:
+        for operand in form.operands:
+            for part in range(operand.width if operand.written else 0):
+                emitter.write("V", Part(operand.name, part), emitter.ir.constant(REGISTER_TYPES["V"], 0))
+
+    return action

@@ -1,0 +1,272 @@
+"""Lowers what a meaning does to registers, memory and control flow. Both tiers build on this."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from hvxdsl.sim import memory
+from hvxdsl.sim.engine import runtime, state
+from hvxdsl.sim.engine.state import VECTOR_BYTES, Stop
+from hvxdsl.sim.semantics import REGISTER_TYPES, Builder, Context, Control, Type, Value
+from hvxdsl.sim.semantics.context import File, Register
+from hvxdsl.sim.semantics.values import BOOL, U32, U64, select
+
+Role = Literal[
+    "old", "new", "write", "forward", "and", "status", "immediate", "extended", "pc", "next", "branch"
+]
+# The core's clock over that of the 19.2 MHz timer, at the turbo corner.
+CYCLES_PER_TICK = 73
+_COUNTERS: dict[int, tuple[int, int]] = {
+    Control.UPCYCLELO: (state.CYCLES, 1),
+    Control.PKTCOUNTLO: (state.PACKETS, 1),
+    Control.UTIMERLO: (state.CYCLES, CYCLES_PER_TICK),
+}
+_LIKELY = '!prof !{!"branch_weights", i32 100000, i32 1}'
+
+
+class Binding(NamedTuple):
+    """A number that an instruction's code needs, and that the plan of its packet supplies.
+
+    For the roles that concern a register, it is the offset of a slot in the state.
+    """
+
+    role: Role
+    file: File = "R"
+    subject: Register | str = 0
+
+
+# A meaning, or one of the engine's own steps, which may use all of an Emitter.
+Action = Callable[["Emitter"], None]
+
+
+class Emitter(Context):
+    """Emits into a function whose parameters include `%state` and `%memory`."""
+
+    def __init__(self, strict: bool) -> None:
+        self.ir = Builder()
+        self.block = "entry"
+        self.strict = strict
+        self.uses_memory = False
+        self.reads_counters = False
+        self.traps = False
+        self._writes: list[tuple[Binding, Value]] = []
+        self._status: Value | None = None
+
+    @abstractmethod
+    def argument(self, binding: Binding) -> Value:
+        """A U32."""
+
+    @abstractmethod
+    def get(self, binding: Binding) -> Value:
+        """The present content of a slot."""
+
+    @abstractmethod
+    def put(self, binding: Binding, value: Value) -> None:
+        """Overwrite a slot at once."""
+
+    @abstractmethod
+    def stop_unless(self, condition: Value, code: int, address: Value) -> None:
+        """Return `code` to Python, with `address` as the fault's, if the condition is false."""
+
+    @abstractmethod
+    def with_cache(self, emit: Callable[[str], None]) -> None:
+        """Have `emit` update the cache model, given the pointer to it, if there is one."""
+
+    @abstractmethod
+    def has_branched(self) -> Value:
+        """A BOOL: has a branch of this packet been taken?"""
+
+    def run(self, action: Action) -> None:
+        action(self)
+        for binding, value in self._writes:
+            self.put(binding, value)
+        if self._status is not None:
+            status = Binding("status", "C", Control.USR)
+            self.put(status, self.get(status) | self._status)
+        self._writes, self._status = [], None
+
+    def module(self, header: str) -> str:
+        body = [header + " nounwind {", "entry:", *self.ir.lines, "}"]
+        return "\n".join([runtime.DECLARATIONS, *self.ir.declarations.values(), *body])
+
+    # Plain IR.
+
+    def line(self, text: str) -> None:
+        self.ir.lines.append(text)
+
+    def start(self, label: str) -> None:
+        self.line(f"{label}:")
+        self.block = label
+
+    def pointer(self, base: str, offset: int | Value) -> str:
+        name = "%" + self.ir.fresh()
+        index = f"i64 {offset}" if isinstance(offset, int) else offset.to(U64)
+        self.line(f"{name} = getelementptr i8, ptr {base}, {index}")
+        return name
+
+    def fetch(self, pointer: str, type_: Type, alignment: int = 1) -> Value:
+        return self.ir.emit(type_, f"load {type_.ir}, ptr {pointer}, align {alignment}")
+
+    def deposit(self, pointer: str, value: Value, alignment: int = 1) -> None:
+        self.line(f"store {value}, ptr {pointer}, align {alignment}")
+
+    def field(self, offset: int | Value, type_: Type) -> Value:
+        return self.fetch(self.pointer("%state", offset), type_, type_.size)
+
+    def set_field(self, offset: int | Value, value: Value) -> None:
+        self.deposit(self.pointer("%state", offset), value, value.type.size)
+
+    def branch_likely(self, condition: Value, likely: str, unlikely: str) -> None:
+        self.line(f"br {condition}, label %{likely}, label %{unlikely}, {_LIKELY}")
+
+    @contextmanager
+    def only_if(self, when: Value | None) -> Iterator[None]:
+        if when is None:
+            yield
+            return
+        inside, after = self.ir.fresh(), self.ir.fresh()
+        self.line(f"br {when}, label %{inside}, label %{after}")
+        self.start(inside)
+        yield
+        self.line(f"br label %{after}")
+        self.start(after)
+
+    # Operands and registers.
+
+    def packet_address(self) -> Value:
+        return self.argument(Binding("pc"))
+
+    def next_address(self) -> Value:
+        return self.argument(Binding("next"))
+
+    def immediate(self, operand: str) -> Value:
+        return self.argument(Binding("immediate", subject=operand))
+
+    def is_extended(self) -> Value:
+        return self.argument(Binding("extended")).ne(0)
+
+    def read(self, file: File, register: Register, new: bool = False) -> Value:
+        if file == "C" and isinstance(register, int) and register & ~1 in _COUNTERS:
+            self.reads_counters = True
+            offset, divisor = _COUNTERS[register & ~1]
+            count = self.ir.emit(U64, f"udiv {self.field(offset, U64)}, {divisor}")
+            return (count >> 32 * (register & 1)).to(U32)
+        if not new:
+            return self.get(Binding("old", file, register))
+        return self._latest(Binding("write", file, register), self.get(Binding("new", file, register)))
+
+    def _latest(self, binding: Binding, otherwise: Value) -> Value:
+        """What this instruction has written to a slot so far."""
+        return next((value for written, value in reversed(self._writes) if written == binding), otherwise)
+
+    def write(self, file: File, register: Register, value: Value, when: Value | None = None) -> None:
+        binding = Binding("write", file, register)
+        value = value.view(REGISTER_TYPES[file].lane)
+        if file == "P":
+            value &= self.get(Binding("and", file, register))
+        if when is not None:
+            value = select(when, value, self._latest(binding, self.get(binding)))
+        self._writes.append((binding, value))
+
+    def forward(self, register: Register, value: Value, when: Value | None = None) -> None:
+        value = value.view(U32)
+        if when is not None:
+            value = select(when, value, self.read("V", register))
+        self._writes.append((Binding("forward", "V", register), value))
+
+    def set_status(self, bits: Value) -> None:
+        self._status = bits if self._status is None else self._status | bits
+
+    # Memory.
+
+    def _inside(self, address: Value, size: int, table: int) -> Value:
+        entry = self.pointer(self.pointer("%memory", table), (address >> memory.PAGE_BITS).to(U64) << 3)
+        first, length = self.fetch(entry, U32, 8), self.fetch(self.pointer(entry, 4), U32, 4)
+        return (address - first).to(U64) + size <= length.to(U64)
+
+    def _align(self, address: Value, size: int, aligned: bool, code: int) -> Value:
+        self.uses_memory = True
+        address = address.view(U32)
+        if aligned and size == VECTOR_BYTES and not self.strict:
+            return address & -size
+        if aligned and size > 1:
+            self.stop_unless((address & size - 1).eq(0), code | state.IS_ALIGNED, address)
+        return address
+
+    def _touch(self, address: Value, size: int) -> None:
+        self.with_cache(lambda cache: self.line(f"call void @hvx.touch(ptr {cache}, {address}, i32 {size})"))
+
+    def load(self, address: Value, type_: Type, when: Value | None = None, aligned: bool = True) -> Value:
+        before = self.block
+        with self.only_if(when):
+            code = Stop.ACCESS | type_.size << state.SIZE_SHIFT
+            address = self._align(address, type_.size, aligned, code)
+            self.stop_unless(self._inside(address, type_.size, memory.READ_BOUNDS), code, address)
+            self._touch(address, type_.size)
+            value = self.fetch(self.pointer("%memory", address), type_)
+            loaded = self.block
+        if when is None:
+            return value
+        return self.ir.emit(type_, f"phi {type_.ir} [{value.ref}, %{loaded}], [zeroinitializer, %{before}]")
+
+    def store(
+        self,
+        address: Value,
+        value: Value,
+        when: Value | None = None,
+        aligned: bool = True,
+        mask: Value | None = None,
+    ) -> None:
+        size = value.type.size
+        code = Stop.ACCESS | state.IS_WRITE | size << state.SIZE_SHIFT
+        with self.only_if(when):
+            address = self._align(address, size, aligned, code)
+            inside = self._inside(address, size, memory.WRITE_BOUNDS)
+            data = self.pointer("%memory", address)
+            marks = self.pointer(data, memory.WRITTEN)
+            if mask is None:
+                self.stop_unless(inside, code, address)
+                self._touch(address, size)
+                self.deposit(data, value)
+                self.deposit(marks, value.like(-1))
+                return
+            whole, bytewise, done = (self.ir.fresh() for _ in range(3))
+            self.branch_likely(inside, whole, bytewise)
+            self.start(bytewise)
+            self.set_field(state.MASKED_VALUE, value)
+            self.set_field(state.MASKED_MASK, mask)
+            call = f"call i1 @hvx.store_bytes(ptr %state, ptr %memory, {address}, i32 {size})"
+            stored = self.ir.emit(BOOL, call)
+            byte_code = Stop.ACCESS | state.IS_WRITE | 1 << state.SIZE_SHIFT
+            self.stop_unless(stored, byte_code, self.field(state.FAULT_ADDRESS, U32))
+            self.line(f"br label %{done}")
+            self.start(whole)
+            self._touch(address, size)
+            self.deposit(data, value & mask | self.fetch(data, value.type) & ~mask)
+            self.deposit(marks, self.fetch(marks, value.type) | mask)
+            self.line(f"br label %{done}")
+            self.start(done)
+
+    def load_locked(self, address: Value, type_: Type) -> Value:
+        self.set_field(state.RESERVATION, address)
+        return self.load(address, type_)
+
+    def store_conditional(self, address: Value, value: Value) -> Value:
+        held = self.field(state.RESERVATION, U32).eq(address)
+        self.store(address, value, held)
+        self.set_field(state.RESERVATION, address.like(state.NO_RESERVATION))
+        return held
+
+    def l2fetch(self, address: Value, width: Value, height: Value, stride: Value) -> None:
+        # A zero in any field cancels prefetching instead.
+        with self.only_if(width.ne(0) & height.ne(0) & stride.ne(0)):
+            self.stop_unless(self._inside(address, 1, memory.READ_BOUNDS), Stop.PREFETCH, address)
+            arguments = f"ptr %memory, {address}, {width}, {height}, {stride}"
+            self.with_cache(lambda cache: self.line(f"call void @hvx.prefetch(ptr {cache}, {arguments})"))
+
+    def trap(self, number: Value) -> None:
+        self.traps = True
+        self.stop_unless(self.ir.constant(BOOL, 0), Stop.TRAP, number)

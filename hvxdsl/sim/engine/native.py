@@ -1,0 +1,104 @@
+"""Turns LLVM IR text into host code in this process."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from hvxdsl.errors import HvxError
+from hvxdsl.sim.engine import object_cache
+from hvxdsl.sim.semantics import Helper
+
+# What `function` replaces by a name unique to the text.
+ENTRY = "@entry.point"
+# The x86-64 levels, each with a feature that shows the host to have it.
+_X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse4.2", "x86-64-v3": "avx2", "x86-64-v4": "avx512bw"}
+
+
+def _host() -> tuple[str, str]:
+    """The CPU and features to compile for. HVXDSL_HOST_CPU lowers them, which changes no result."""
+    features = llvm.get_host_cpu_features()
+    chosen = os.environ.get("HVXDSL_HOST_CPU")
+    if not chosen:
+        return llvm.get_host_cpu_name(), features.flatten()
+    usable = ["generic", *(name for name, feature in _X86_LEVELS.items() if features.get(feature))]
+    if chosen not in usable:
+        raise HvxError(f"HVXDSL_HOST_CPU is {chosen!r}, but this computer can run {', '.join(usable)}")
+    return chosen, ""
+
+
+class Linker:
+    """Compiles modules, or finds them on disk. Their code stays for the life of the process."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        cpu, features = _host()
+        self._triple = llvm.get_process_triple()
+        target = llvm.Target.from_triple(self._triple)
+        self._machine, engine_machine = (
+            target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small", jit=True)
+            for _ in range(2)
+        )
+        # llvmlite's memory manager keeps an object's sections together, as the small code model needs.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), engine_machine, use_lmm=True)
+        self._identity = f"{llvm.llvm_version_info} {self._triple} {cpu} {features}\n"
+        self._addresses: dict[str, int] = {}
+        self._lock = threading.RLock()
+
+    def function(self, text: str, helpers: Iterable[Helper] = ()) -> int:
+        """The address of the function that `text` defines as ENTRY."""
+        name = "hvx." + hashlib.sha256(text.encode()).hexdigest()[:32]
+        with self._lock:
+            for helper in helpers:
+                if helper.name not in self._addresses:
+                    self.define(helper.name, helper.module, thorough=True)
+            return self.define(name, text.replace(ENTRY, "@" + name))
+
+    def define(self, name: str, text: str, *, thorough: bool = False) -> int:
+        """Link a module once, for later modules to call, and return the address of its function `name`."""
+        with self._lock:
+            if name not in self._addresses:
+                key = hashlib.sha256(f"{self._identity}{thorough}{text}".encode()).hexdigest()
+                code = object_cache.fetch(key)
+                if code is None:
+                    code = self._compile(text, thorough)
+                    object_cache.store(key, code)
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+                self._engine.finalize_object()
+                self._addresses[name] = self._engine.get_function_address(name)
+            return self._addresses[name]
+
+    def _compile(self, text: str, thorough: bool) -> bytes:
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = self._triple
+            module.data_layout = str(self._machine.target_data)
+            # LLVM aborts the process on invalid IR, whereas this raises.
+            module.verify()
+            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            with llvm.create_pass_builder(self._machine, tuning) as builder:
+                if thorough:
+                    passes = builder.getModulePassManager()
+                else:
+                    passes = llvm.create_new_module_pass_manager()
+                    passes.add_sroa_pass()
+                    passes.add_instruction_combine_pass()
+                    passes.add_simplify_cfg_pass()
+                with passes:
+                    passes.run(module, builder)
+            code: bytes = self._machine.emit_object(module)
+            return code
+
+
+_creation = threading.Lock()
+_linker = cache(Linker)
+
+
+def linker() -> Linker:
+    with _creation:
+        return _linker()

@@ -1,0 +1,103 @@
+"""Decides which code is worth compiling as a region.
+
+A node's heat is the number of times that the dispatcher has started it. A connected set of warm nodes is
+compiled once the time spent dispatching it has reached about the time that compiling it will take.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hvxdsl.sim.engine.graph import Graph, Node
+from hvxdsl.sim.engine.region import RegionOptions, compile_region
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    # Packets between two looks at the heat.
+    interval: int = 1 << 20
+    warm: int = 2_000
+    # Dispatches that take as long as compiling one packet.
+    break_even: int = 40_000
+    most_nodes: int = 1_500
+
+
+THRESHOLDS = Thresholds()
+
+
+class Optimiser:
+    def __init__(self, graph: Graph, options: RegionOptions) -> None:
+        self.thresholds = THRESHOLDS
+        self.regions_compiled = 0
+        self._graph = graph
+        self._options = options
+        self._unreviewed = 0
+        # For each entry, its region's nodes, and the links that must live as long as it can be entered.
+        self._members: dict[Node, frozenset[Node]] = {}
+        self._links: dict[Node, object] = {}
+        self._compiled: set[tuple[frozenset[Node], int]] = set()
+
+    def note(self, packets: int) -> None:
+        self._unreviewed += packets
+        if self._unreviewed >= self.thresholds.interval:
+            self._unreviewed = 0
+            self._review()
+
+    def discard_regions(self) -> None:
+        self._graph.node_table["region"][: len(self._graph.nodes)] = 0
+        self._members.clear()
+        self._links.clear()
+        self._compiled.clear()
+
+    def _review(self) -> None:
+        nodes = self._graph.nodes
+        heat = self._graph.node_table["heat"][: len(nodes)]
+        candidates = (nodes[index] for index in np.flatnonzero(heat >= self.thresholds.warm).tolist())
+        warm = {node for node in candidates if node.records and node.plan and node.plan.inlinable}
+        # A warm entry is a region that is often left and entered again: join it with its neighbours.
+        joined = warm.union(*(self._members.get(node, ()) for node in warm))
+        for group in _connected(joined):
+            if not self._compile_if_worthwhile(group):
+                fresh = sorted(
+                    (group & warm) - self._members.keys(), key=lambda n: (-int(heat[n.index]), n.index)
+                )
+                for part in _connected(set(fresh[: self.thresholds.most_nodes])):
+                    self._compile_if_worthwhile(part)
+
+    def _compile_if_worthwhile(self, group: frozenset[Node]) -> bool:
+        table = self._graph.node_table
+        indices = [node.index for node in group]
+        if len(group) > self.thresholds.most_nodes:
+            return False
+        if table["heat"][indices].sum() < self.thresholds.break_even * len(group):
+            return False
+        shape = group, sum(edge.target in group for node in group for edge in node.edges)
+        if shape in self._compiled:
+            return False
+        region = compile_region(sorted(group, key=lambda node: (node.address, node.in_flight)), self._options)
+        links = np.array(region.links, np.uint32)
+        for way, node in enumerate(region.entries):
+            table[["region", "links", "entry"]][node.index] = region.address, links.ctypes.data, way
+            self._members[node], self._links[node] = group, links
+        table["heat"][indices] = 0
+        self._compiled.add(shape)
+        self.regions_compiled += 1
+        return True
+
+
+def _connected(nodes: set[Node]) -> Iterator[frozenset[Node]]:
+    unseen = set(nodes)
+    for seed in sorted(nodes, key=lambda node: node.index):
+        if seed not in unseen:
+            continue
+        unseen.remove(seed)
+        group = [seed]
+        for node in group:
+            for neighbour in (*node.sources, *(edge.target for edge in node.edges)):
+                if neighbour in unseen:
+                    unseen.remove(neighbour)
+                    group.append(neighbour)
+        yield frozenset(group)

@@ -1,0 +1,215 @@
+"""The hot tier: compiles a set of nodes into one host function, with operands and cycles as constants.
+
+Registers are SSA values from one join of control flow to the next, and every write also goes to the state.
+An exit or a fault therefore has nothing to save, and the region can be entered at any join.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from hvxdsl.sim.engine import runtime, state
+from hvxdsl.sim.engine.emitter import Binding, Emitter
+from hvxdsl.sim.engine.graph import Edge, Node
+from hvxdsl.sim.engine.native import ENTRY, linker
+from hvxdsl.sim.semantics import REGISTER_TYPES, Value
+from hvxdsl.sim.semantics.context import BranchKind
+from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64
+
+# A stop's code, the branch taken and the node's link share one word on the way out.
+_TAKEN_SHIFT, _LINK_SHIFT = 16, 32
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    strict_alignment: bool
+    count_edges: bool
+    cache_model: bool
+
+
+@dataclass(frozen=True)
+class Region:
+    address: int
+    entries: list[Node]
+    # Node and edge numbers differ from run to run. The code finds them here, so that it can be cached.
+    links: list[int]
+
+
+@dataclass
+class _Path:
+    """What is known on the way from the last join: slots' values, and counts that are yet to be added."""
+
+    values: dict[int, Value] = field(default_factory=dict)
+    packets: int = 0
+    cycles: int = 0
+
+
+class _RegionEmitter(Emitter):
+    def __init__(self, nodes: Sequence[Node], options: RegionOptions) -> None:
+        super().__init__(options.strict_alignment)
+        self._options = options
+        self._numbers = {node: number for number, node in enumerate(nodes)}
+        self.links = [node.index for node in nodes]
+        self.entries = [node for node in nodes if self._is_join(node)]
+        self._joins = set(self.entries)
+        self._exits: list[tuple[str, int, str]] = []
+        self._work: list[tuple[str, Node, _Path]] = []
+        self._path = _Path()
+        self._node = nodes[0]
+        self._arguments: dict[Binding, int] = {}
+        self._constants: dict[str, int] = {}
+        self._branches: list[tuple[Value, Value | None, int]] = []
+
+    def _is_join(self, node: Node) -> bool:
+        source = node.sources[0] if len(node.sources) == 1 else None
+        return source is None or source not in self._numbers or source.address >= node.address
+
+    def constant(self, operand: str) -> int:
+        return self._constants[operand]
+
+    def argument(self, binding: Binding) -> Value:
+        return self.ir.constant(U32, self._arguments[binding])
+
+    def get(self, binding: Binding) -> Value:
+        slot, values = self._arguments[binding], self._path.values
+        if slot == state.ALL_ONES:
+            return self.ir.constant(U8, 0xFF)
+        if slot not in values:
+            values[slot] = self.field(slot, REGISTER_TYPES[binding.file])
+        return values[slot]
+
+    def put(self, binding: Binding, value: Value) -> None:
+        slot = self._arguments[binding]
+        self._path.values[slot] = value
+        if slot < state.PACKET_LOCAL:
+            self.set_field(slot, value)
+
+    def _exit_from_here(self, outcome: int, address: str) -> None:
+        self._exits.append((self.block, outcome | self._numbers[self._node] << _LINK_SHIFT, address))
+
+    def stop_unless(self, condition: Value, code: int, address: Value) -> None:
+        onward = self.ir.fresh()
+        self._exit_from_here(code, address.ref)
+        self.branch_likely(condition, onward, "exit")
+        self.start(onward)
+
+    def with_cache(self, emit: Callable[[str], None]) -> None:
+        if self._options.cache_model:
+            emit("%cache")
+
+    def has_branched(self) -> Value:
+        result = self.ir.constant(BOOL, 0)
+        for _, when, _ in self._branches:
+            result |= 1 if when is None else when
+        return result
+
+    def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
+        self._branches.append((target.view(U32), when, self._arguments[Binding("branch")]))
+
+    def emit(self) -> str:
+        self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
+        for name, offset in (("%packets", state.PACKETS), ("%cycles", state.CYCLES)):
+            self.line(f"{name} = alloca i64")
+            self.deposit(name, self.field(offset, U64), 8)
+        labels = [f"n{self._numbers[node]}" for node in self.entries]
+        cases = " ".join(f"i32 {way}, label %{label}" for way, label in enumerate(labels) if way)
+        self.line(f"switch i32 %way, label %{labels[0]} [{cases}]")
+        self._work = [(label, node, _Path()) for label, node in zip(labels, self.entries, strict=True)][::-1]
+        while self._work:
+            label, self._node, self._path = self._work.pop()
+            self.start(label)
+            self._emit_packet()
+        self._emit_exit()
+        return self.module(
+            f"define i32 {ENTRY}(ptr noalias %state, ptr noalias %memory, ptr %links, ptr %edges, i32 %way)"
+        )
+
+    def _emit_packet(self) -> None:
+        plan = self._node.plan
+        assert plan is not None
+        self._branches = []
+        for handler, arguments in plan.steps:
+            self._arguments = dict(zip(handler.bindings, arguments, strict=True))
+            self._constants = handler.constants
+            self.run(handler.action)
+        self._path.packets += 1
+        for target, when, taken in self._branches:
+            if when is None:
+                self._emit_outcome(taken, target)
+                return
+            yes, no = self.ir.fresh(), self.ir.fresh()
+            self.line(f"br {when}, label %{yes}, label %{no}")
+            self.start(yes)
+            self._emit_outcome(taken, target)
+            self.start(no)
+        self._emit_outcome(0, None)
+
+    def _emit_outcome(self, taken: int, target: Value | None) -> None:
+        edges = [edge for edge in self._node.edges if edge.taken == taken and edge.target in self._numbers]
+        if target is not None and target.ref.startswith("%"):
+            labels, unknown = [self.ir.fresh() for _ in edges], self.ir.fresh()
+            cases = " ".join(
+                f"{target.like(edge.target.address)}, label %{label}"
+                for edge, label in zip(edges, labels, strict=True)
+            )
+            self.line(f"switch {target}, label %{unknown} [{cases}]")
+            for edge, label in zip(edges, labels, strict=True):
+                self.start(label)
+                self._follow(edge)
+            self.start(unknown)
+        elif edges:
+            self._follow(edges[0])
+            return
+        self._add("%packets", self._path.packets)
+        self._add("%cycles", self._path.cycles)
+        self._exit_from_here(taken << _TAKEN_SHIFT, "0" if target is None else target.ref)
+        self.line("br label %exit")
+
+    def _add(self, counter: str, amount: int) -> Value:
+        total = self.fetch(counter, U64, 8) + amount
+        self.deposit(counter, total, 8)
+        return total
+
+    def _follow(self, edge: Edge) -> None:
+        path, node, cycles = self._path, edge.target, sum(edge.cost)
+        label = f"n{self._numbers[node]}"
+        if node in self._joins:
+            packets = self._add("%packets", path.packets)
+            self._add("%cycles", path.cycles)
+            # Every loop has an edge that goes no further forward, so looking here bounds the run.
+            if node.address <= edge.source.address:
+                self._exit_unless(packets < self.field(state.PACKET_LIMIT, U64), edge)
+            self._add("%cycles", cycles)
+        else:
+            self._work.append((label, node, _Path(dict(path.values), path.packets, path.cycles + cycles)))
+        if self._options.count_edges:
+            index = self.fetch(self.pointer("%links", 4 * len(self.links)), U32, 4)
+            self.links.append(edge.index)
+            row = self.pointer("%edges", index * runtime.EDGE.itemsize)
+            self._add(self.pointer(row, runtime.EDGE_COUNT), 1)
+        self.line(f"br label %{label}")
+
+    def _exit_unless(self, condition: Value, edge: Edge) -> None:
+        self.stop_unless(condition, edge.taken << _TAKEN_SHIFT, self.ir.constant(U32, edge.target.address))
+
+    def _emit_exit(self) -> None:
+        self.start("exit")
+        if not self._exits:
+            self.line("unreachable")
+            return
+        outcome = self.ir.emit(U64, "phi i64 " + ", ".join(f"[{o}, %{block}]" for block, o, _ in self._exits))
+        address = self.ir.emit(U32, "phi i32 " + ", ".join(f"[{a}, %{block}]" for block, _, a in self._exits))
+        self.set_field(state.TARGET, address)
+        self.set_field(state.FAULT_ADDRESS, address)
+        self.set_field(state.TAKEN, outcome.to(U32) >> _TAKEN_SHIFT)
+        self.set_field(state.NODE, self.fetch(self.pointer("%links", outcome >> _LINK_SHIFT << 2), U32, 4))
+        self.set_field(state.PACKETS, self.fetch("%packets", U64, 8))
+        self.set_field(state.CYCLES, self.fetch("%cycles", U64, 8))
+        self.line(f"ret {outcome.to(U32) & (1 << _TAKEN_SHIFT) - 1}")
+
+
+def compile_region(nodes: Sequence[Node], options: RegionOptions) -> Region:
+    emitter = _RegionEmitter(nodes, options)
+    address = linker().function(emitter.emit(), emitter.ir.helpers.values())
+    return Region(address, emitter.entries, emitter.links)

@@ -1,0 +1,45 @@
+"""Gathers the imports that every machine provides."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hvxdsl.sim.imports import arithmetic, frames, strings
+from hvxdsl.sim.imports.call import Import
+from hvxdsl.sim.imports.formatting import Console
+from hvxdsl.sim.imports.hap import Hap
+from hvxdsl.sim.imports.heap import Heap
+from hvxdsl.sim.imports.qurt import Qurt
+from hvxdsl.sim.processor import Processor
+
+if TYPE_CHECKING:
+    from hvxdsl.sim.machine import Machine
+
+
+class Firmware:
+    def __init__(self, machine: Machine, processor: Processor) -> None:
+        self._memory = processor.memory
+        self._variables: dict[str, int] = {}
+        self.console = Console(machine)
+        self.functions: dict[str, Import] = {
+            **arithmetic.IMPORTS,
+            **frames.IMPORTS,
+            **strings.IMPORTS,
+            **self.console.imports(),
+            **Heap(processor.memory).imports(),
+            **Hap(processor.memory).imports(),
+            **Qurt(processor).imports(),
+            "__errno": lambda call: self._variable("errno"),
+            "_Geterrno": lambda call: self._variable("errno"),
+        }
+
+    def _variable(self, name: str) -> int:
+        if name not in self._variables:
+            self._variables[name] = self._memory.allocate(4, name).address
+        return self._variables[name]
+
+    def provide(self, name: str) -> Import | int | None:
+        """A function, or the address of a variable."""
+        if name in ("__stack_chk_guard", "__dso_handle", "errno", "stdout", "stderr", "_Stdout", "_Stderr"):
+            return self._variable(name)
+        return self.functions.get(name.removeprefix("__wrap_"))

@@ -1,0 +1,150 @@
+"""Power votes, timers and VTCM. A vote is checked and accepted, but does not change the modelled clock."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+
+from hvxdsl.sim.engine.emitter import CYCLES_PER_TICK
+from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
+from hvxdsl.sim.memory import Buffer, Memory
+
+VTCM_BYTES = 8 << 20
+TICKS_PER_SECOND = 19_200_000
+_POWER_REQUEST_BYTES, _ATTRIBUTE_BYTES = 120, 160
+_BAD_PARAMETER = 14
+# The attribute block is opaque to its user. Ours holds the size that is wanted, and the address granted.
+_ATTRIBUTES = struct.Struct("<II")
+
+
+def _ticks(call: ImportCall) -> int:
+    return thread_of(call).state.cycles // CYCLES_PER_TICK
+
+
+def _power_set(call: ImportCall) -> int:
+    _client, request = call.u32(), call.u32()
+    if not request:
+        return _BAD_PARAMETER
+    call.machine.read(request, _POWER_REQUEST_BYTES)
+    return 0
+
+
+def _power_get(call: ImportCall) -> int:
+    """Every query that has a number for its answer gets the modelled core clock, in Hz."""
+    _client, response = call.u32(), call.u32()
+    if not response:
+        return _BAD_PARAMETER
+    store_word(call, response + 8, TICKS_PER_SECOND * CYCLES_PER_TICK)
+    return 0
+
+
+def _clear_attributes(call: ImportCall) -> int:
+    call.machine.write(call.u32(), bytes(_ATTRIBUTE_BYTES))
+    return 0
+
+
+def _want_vtcm(call: ImportCall) -> int:
+    store_word(call, call.u32(), call.u32())
+    return 0
+
+
+def _granted(call: ImportCall) -> tuple[int, int]:
+    size, address = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
+    return size, address
+
+
+def _report_granted(call: ImportCall) -> int:
+    size, address = _granted(call)
+    store_word(call, call.u32(), address)
+    store_word(call, call.u32(), size if address else 0)
+    return 0
+
+
+def _total_vtcm(call: ImportCall) -> int:
+    store_word(call, call.u32(), VTCM_BYTES)
+    store_word(call, call.u32(), 1)
+    return 0
+
+
+class Hap:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._vtcm: dict[int, Buffer] = {}
+        self._contexts: dict[int, int] = {}
+        self._context_ids = itertools.count(1)
+
+    def _available(self) -> int:
+        return VTCM_BYTES - sum(buffer.size for buffer in self._vtcm.values())
+
+    def _request(self, size: int) -> int:
+        if not 0 < size <= self._available():
+            return 0
+        # Scatters and gathers need their region within one page, so callers count on natural alignment.
+        address = self._memory.find_room(size, max(1 << (size - 1).bit_length(), 1 << 16))
+        self._vtcm[address] = self._memory.map(address, size, "VTCM", writable=True)
+        return address
+
+    def _release(self, address: int) -> int:
+        if address not in self._vtcm:
+            return _BAD_PARAMETER
+        self._memory.free(self._vtcm.pop(address))
+        return 0
+
+    def _acquire(self, call: ImportCall) -> int:
+        attributes = call.u32()
+        size, _ = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        address = self._request(size)
+        if size and not address:
+            return 0
+        call.machine.write(attributes, _ATTRIBUTES.pack(size, address))
+        context = next(self._context_ids)
+        self._contexts[context] = address
+        return context
+
+    def _release_context(self, call: ImportCall) -> int:
+        address = self._contexts.pop(call.u32(), None)
+        return _BAD_PARAMETER if address is None else self._release(address) if address else 0
+
+    def _query(self, call: ImportCall) -> int:
+        call.u32()
+        for size in (VTCM_BYTES, self._available()):
+            store_word(call, call.u32(), size)
+            if layout := call.u32():
+                # The block's size, then a list of one kind of page: (its size, how many).
+                call.machine.write(layout, struct.pack("<4I", size, 1, size, 1))
+        return 0
+
+    def _available_vtcm(self, call: ImportCall) -> int:
+        for value in (self._available(), self._available(), 1):
+            store_word(call, call.u32(), value)
+        return 0
+
+    def imports(self) -> dict[str, Import]:
+        accepted = (
+            "HAP_power_request",
+            "HAP_power_request_abs",
+            "HAP_power_destroy",
+            "HAP_power_destroy_client",
+        )
+        return {
+            "HAP_power_set": _power_set,
+            "HAP_power_get": _power_get,
+            **dict.fromkeys((*accepted, "compute_resource_attr_set_serialize"), lambda call: 0),
+            **dict.fromkeys(("HAP_perf_get_qtimer_count", "qurt_sysclock_get_hw_ticks"), _ticks),
+            **dict.fromkeys(
+                ("HAP_perf_get_pcycles", "qurt_get_core_pcycles"), lambda call: thread_of(call).state.cycles
+            ),
+            "HAP_perf_get_time_us": lambda call: _ticks(call) * 1_000_000 // TICKS_PER_SECOND,
+            "compute_resource_attr_init": _clear_attributes,
+            "compute_resource_attr_set_vtcm_param": _want_vtcm,
+            "compute_resource_attr_set_vtcm_param_v2": _want_vtcm,
+            "compute_resource_attr_get_vtcm_ptr": lambda call: _granted(call)[1],
+            "compute_resource_attr_get_vtcm_ptr_v2": _report_granted,
+            "compute_resource_acquire": self._acquire,
+            "compute_resource_release": self._release_context,
+            "compute_resource_query_VTCM": self._query,
+            "HAP_request_VTCM": lambda call: self._request(call.u32()),
+            "HAP_release_VTCM": lambda call: self._release(call.u32()),
+            "HAP_query_total_VTCM": _total_vtcm,
+            "HAP_query_avail_VTCM": self._available_vtcm,
+        }

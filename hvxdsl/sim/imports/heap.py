@@ -1,0 +1,95 @@
+"""The allocator. Each block is a buffer between guards, so an overrun or a use after `free` is a fault."""
+
+from __future__ import annotations
+
+from hvxdsl.errors import HvxError
+from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.imports.call import Import, ImportCall, store_word
+from hvxdsl.sim.memory import PAGE, Buffer, Memory
+
+# What a new block holds, so that code which counts on zeros goes wrong here too.
+_UNINITIALISED = 0xA5
+_ENOMEM, _EINVAL, _AEE_ENOMEMORY = 12, 22, 2
+_LARGEST_BLOCK = 1 << 30
+
+
+class Heap:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._blocks: dict[int, Buffer] = {}
+
+    def _allocate(self, size: int, alignment: int = PAGE, fill: int = _UNINITIALISED) -> int:
+        if size > _LARGEST_BLOCK or alignment & alignment - 1:
+            return 0
+        try:
+            address = self._memory.find_room(size, max(alignment, PAGE), guard=PAGE)
+        except HvxError:
+            return 0
+        self._blocks[address] = self._memory.map(address, size, "heap block", writable=True)
+        if fill:
+            self._blocks[address].bytes[:] = fill
+        return address
+
+    def _block(self, address: int) -> Buffer:
+        if address not in self._blocks:
+            raise SimulationError("bad-free", f"{address:#x} is not an allocated block, or is already freed")
+        return self._blocks[address]
+
+    def _free(self, address: int) -> int:
+        if address:
+            self._memory.free(self._block(address))
+            del self._blocks[address]
+        return 0
+
+    def _realloc(self, call: ImportCall) -> int:
+        old, size = call.u32(), call.u32()
+        kept = self._block(old).bytes[:size] if old else None
+        new = self._allocate(size)
+        if new and kept is not None:
+            self._blocks[new].bytes[: len(kept)] = kept
+            self._free(old)
+        return new
+
+    def _memalign(self, call: ImportCall) -> int:
+        alignment = call.u32()
+        return self._allocate(call.u32(), alignment)
+
+    def _posix_memalign(self, call: ImportCall) -> int:
+        result, alignment, size = call.u32(), call.u32(), call.u32()
+        if alignment < 4 or alignment & alignment - 1:
+            return _EINVAL
+        if not (address := self._allocate(size, alignment)):
+            return _ENOMEM
+        store_word(call, result, address)
+        return 0
+
+    def _hap_malloc(self, call: ImportCall) -> int:
+        address = self._allocate(call.u32())
+        store_word(call, call.u32(), address)
+        return 0 if address else _AEE_ENOMEMORY
+
+    def _strdup(self, call: ImportCall) -> int:
+        text = call.string() + b"\0"
+        if address := self._allocate(len(text)):
+            call.machine.write(address, text)
+        return address
+
+    def imports(self) -> dict[str, Import]:
+        # The mangled names are those of C++'s new and delete.
+        return {
+            **dict.fromkeys(
+                ("malloc", "qurt_malloc", "_Znwj", "_Znaj"), lambda call: self._allocate(call.u32())
+            ),
+            **dict.fromkeys(
+                ("free", "qurt_free", "HAP_free", "_ZdlPv", "_ZdaPv", "_ZdlPvj", "_ZdaPvj"),
+                lambda call: self._free(call.u32()),
+            ),
+            **dict.fromkeys(
+                ("calloc", "qurt_calloc"), lambda call: self._allocate(call.u32() * call.u32(), fill=0)
+            ),
+            **dict.fromkeys(("realloc", "qurt_realloc"), self._realloc),
+            **dict.fromkeys(("memalign", "aligned_alloc"), self._memalign),
+            "posix_memalign": self._posix_memalign,
+            "HAP_malloc": self._hap_malloc,
+            "strdup": self._strdup,
+        }

@@ -1,0 +1,164 @@
+"""Runs a static Hexagon Linux program, with the few system calls that need no file system."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+from hvxdsl.errors import HvxError
+from hvxdsl.files import read_file
+from hvxdsl.sim import abi, loader
+from hvxdsl.sim.engine.plan import IeeeMode
+from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.machine import Machine, Source
+from hvxdsl.sim.memory import PAGE, Buffer, round_up
+from hvxdsl.sim.results import ProgramResult
+from hvxdsl.sim.threads import Thread
+from hvxdsl.sim.tracing import TraceEvent
+
+_STACK_BYTES = 8 << 20
+_SYSTEM_CALL_TRAP, _NUMBER_REGISTER = 1, 6
+# The guest's numbers, which are not every host's.
+_EIO, _EBADF, _ENOMEM, _EINVAL, _ENOTTY = 5, 9, 12, 22, 25
+_MAP_FIXED, _MAP_ANONYMOUS = 0x10, 0x20
+_AT_PAGESZ, _AT_RANDOM = 6, 25
+
+
+class Process(Machine):
+    """A machine that holds one program, and is the kernel beneath it."""
+
+    def execute(
+        self, source: Source, arguments: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, stderr: BinaryIO
+    ) -> tuple[int, int, int]:
+        """The exit status, packets and modelled cycles."""
+        name = "the program" if isinstance(source, bytes) else os.fspath(source)
+        content = source if isinstance(source, bytes) else read_file(source)
+        if (kind := loader.file_type(content, name)) != loader.ET_EXEC:
+            what = "a shared library" if kind == loader.ET_DYN else "an object file"
+            hint = "Use `hvx run` for a skel, or call its functions with hvxdsl.sim.Machine."
+            raise HvxError(f"{name} is {what}, not a static program", hint=hint)
+        image = self._images[self.load(content, name)]
+        self._stdin, self._outputs = stdin, {1: stdout, 2: stderr}
+        self._mappings: dict[int, Buffer] = {}
+        self._heap_start = self._break = round_up(max(buffer.end for buffer in image.buffers), PAGE)
+        self._heap: Buffer | None = None
+        self._processor.system_call = self._system_call
+        thread = self._processor.start_thread(image.entry, (), self._build_stack([name, *arguments]), 0)
+        thread.state.r[abi.LR] = 0
+        result = self._run(thread)
+        return result.value & 0xFF, result.packets, result.cycles
+
+    def _build_stack(self, arguments: Sequence[str]) -> int:
+        stack = self.allocate(_STACK_BYTES, "stack")
+        stack.is_stack = True
+        top = seed = stack.end - 16
+        pointers = []
+        for argument in arguments:
+            text = os.fsencode(argument) + b"\0"
+            top -= len(text)
+            self.write(top, text)
+            pointers.append(top)
+        words = [len(pointers), *pointers, 0, 0, _AT_PAGESZ, PAGE, _AT_RANDOM, seed, 0, 0]
+        top = (top - 4 * len(words)) & -16
+        self.write(top, struct.pack(f"<{len(words)}I", *words))
+        return top
+
+    def _system_call(self, thread: Thread, trap: int) -> None:
+        registers = thread.state.r
+        number = registers[_NUMBER_REGISTER]
+        first, second, third, fourth = registers[:4].tolist()
+        calls: dict[int, Callable[[], int]] = {
+            29: lambda: -_ENOTTY,
+            63: lambda: self._read(first, second, third),
+            64: lambda: self._write(first, self.read(second, third)),
+            66: lambda: self._write_pieces(first, second, third),
+            96: lambda: thread.id,
+            214: lambda: self._move_break(first),
+            215: lambda: self._unmap(first, second),
+            222: lambda: self._map(second, fourth),
+        }
+        if trap != _SYSTEM_CALL_TRAP:
+            raise SimulationError("unsupported", f"trap0(#{trap}) is no Linux system call")
+        if number in (93, 94):
+            thread.done = True
+        elif number in calls:
+            registers[0] = calls[number]() & abi.WORD_MASK
+        else:
+            hint = "There are read, write, writev, ioctl, brk, mmap, munmap, set_tid_address and exit."
+            raise SimulationError("unsupported", f"system call {number} is not modelled", hint=hint)
+
+    def _read(self, descriptor: int, address: int, size: int) -> int:
+        if descriptor != 0:
+            return -_EBADF
+        try:
+            # Like the system call, `read1` returns what has arrived without waiting for the rest.
+            content = getattr(self._stdin, "read1", self._stdin.read)(size)
+        except OSError:
+            return -_EIO
+        self.write(address, content)
+        return len(content)
+
+    def _write(self, descriptor: int, content: bytes) -> int:
+        if descriptor not in self._outputs:
+            return -_EBADF
+        try:
+            self._outputs[descriptor].write(content)
+            self._outputs[descriptor].flush()
+        except BrokenPipeError:
+            raise
+        except OSError:
+            return -_EIO
+        return len(content)
+
+    def _write_pieces(self, descriptor: int, table: int, count: int) -> int:
+        pieces = struct.iter_unpack("<II", self.read(table, 8 * count))
+        return self._write(descriptor, b"".join(self.read(*piece) for piece in pieces))
+
+    def _move_break(self, end: int) -> int:
+        if end < self._heap_start:
+            return self._break
+        try:
+            if self._heap is None:
+                self._heap = self._memory.map(self._heap_start, 0, "heap", writable=True)
+            self._memory.resize(self._heap, round_up(end, PAGE) - self._heap_start)
+            self._break = end
+        except HvxError:
+            pass
+        return self._break
+
+    def _map(self, size: int, flags: int) -> int:
+        if flags & _MAP_FIXED or not flags & _MAP_ANONYMOUS or not size:
+            return -_EINVAL
+        try:
+            buffer = self._memory.allocate(round_up(size, PAGE), "mmap", guard=PAGE)
+        except HvxError:
+            return -_ENOMEM
+        self._mappings[buffer.address] = buffer
+        return buffer.address
+
+    def _unmap(self, address: int, size: int) -> int:
+        if address in self._mappings and round_up(size, PAGE) >= self._mappings[address].size:
+            self.free(self._mappings.pop(address))
+        return 0
+
+
+def run_program(
+    source: Source,
+    arguments: Sequence[str] = (),
+    *,
+    stdin: bytes = b"",
+    ieee_fp: IeeeMode = False,
+    strict: bool = False,
+    packet_budget: int | None = None,
+    trace: Callable[[TraceEvent], object] | None = None,
+) -> ProgramResult:
+    """Run a static program to its exit. `strict` is as in `hvx sim --strict`."""
+    stdout, stderr = io.BytesIO(), io.BytesIO()
+    with Process(
+        ieee_fp=ieee_fp, strict_alignment=strict, packet_budget=packet_budget, trace=trace
+    ) as process:
+        status, packets, cycles = process.execute(source, arguments, io.BytesIO(stdin), stdout, stderr)
+    return ProgramResult(status, stdout.getvalue(), stderr.getvalue(), packets, cycles)

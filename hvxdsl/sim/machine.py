@@ -1,0 +1,302 @@
+"""A simulated DSP process: its memory, its loaded modules and calls into them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hvxdsl.asm import DecodedPacket
+from hvxdsl.errors import HvxError
+from hvxdsl.files import read_file
+from hvxdsl.sim import abi, loader
+from hvxdsl.sim.engine.plan import Dialect, IeeeMode
+from hvxdsl.sim.engine.state import slot
+from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.imports.call import Import, ImportCall
+from hvxdsl.sim.loader import Image
+from hvxdsl.sim.memory import Buffer, Memory, round_up
+from hvxdsl.sim.module import Module
+from hvxdsl.sim.processor import Processor
+from hvxdsl.sim.results import CallResult
+from hvxdsl.sim.semantics import Control
+from hvxdsl.sim.threads import Thread
+from hvxdsl.sim.tracing import Registers, TraceEvent
+
+if TYPE_CHECKING:
+    from hvxdsl.sim.imports.firmware import Firmware
+
+DEFAULT_PACKET_BUDGET = 4_000_000_000
+_FIRST_NEW_QFLOAT_ARCH = 79
+
+Source = str | os.PathLike[str] | bytes
+
+
+def _to_stderr(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+class Machine:
+    """A V73 DSP with 128-byte HVX, which checks what a phone does not. See docs/simulator.md.
+
+    One Python thread at a time may use it. It stays usable after a fault.
+    """
+
+    def __init__(
+        self,
+        *,
+        ieee_fp: IeeeMode = False,
+        packet_budget: int | None = DEFAULT_PACKET_BUDGET,
+        imports: Mapping[str, Import | int | None] | None = None,
+        strict_alignment: bool = True,
+        stack_bytes: int = 16384,
+        thread_limit: int | None = None,
+        profile: bool = False,
+        cache_model: bool = False,
+        log: Callable[[str], object] = _to_stderr,
+        trace: Callable[[TraceEvent], object] | None = None,
+    ) -> None:
+        if ieee_fp not in (False, True, "zeros"):
+            raise HvxError(f"ieee_fp is {ieee_fp!r}, but must be False, True or 'zeros'")
+        if stack_bytes <= 0 or stack_bytes % 8:
+            raise HvxError(f"stack_bytes is {stack_bytes}, but must be a positive multiple of 8")
+        self.packet_budget = packet_budget
+        self.thread_limit = thread_limit
+        self.log = log
+        self._imports = dict(imports or {})
+        self._stack_bytes = stack_bytes
+        self._profile = profile
+        self._strict = strict_alignment
+        self._memory = Memory()
+        self._processor = Processor(
+            self._memory,
+            Dialect(ieee_fp, strict_alignment),
+            self._locate,
+            profile=profile,
+            cache_model=cache_model,
+        )
+        self._processor.trace = trace
+        self._images: dict[Module, Image] = {}
+        self._bound: dict[str, int | None] = {}
+        self._idle_stacks: list[Buffer] = []
+
+    def __enter__(self) -> Machine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give back all guest memory, without running the modules' finalisers."""
+        self._images.clear()
+        self._idle_stacks.clear()
+        self._processor.threads.clear()
+        self._processor.forget_code(0, 1 << 32)
+        self._memory.free_all()
+
+    # Memory.
+
+    def allocate(self, size: int, name: str = "buffer", *, writable: bool = True, offset: int = 0) -> Buffer:
+        """Zeroed memory between guards, `offset` bytes past a page boundary."""
+        return self._memory.allocate(int(size), name, writable=writable, offset=int(offset))
+
+    def free(self, buffer: Buffer) -> None:
+        self._memory.free(buffer)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._memory.view(int(address), int(size)).tobytes()
+
+    def write(self, address: int, content: bytes) -> None:
+        """Store as the guest would: checked, and counted as written."""
+        self._memory.view(int(address), len(content), write=True)[:] = np.frombuffer(content, np.uint8)
+
+    # Modules.
+
+    def load(self, source: Source, name: str | None = None) -> Module:
+        """Load a .so, a .o or a static program, bind its imports and run its initialisers."""
+        is_content = isinstance(source, bytes | bytearray | memoryview)
+        content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else read_file(source)
+        image = Image(name or ("the module" if is_content else os.fsdecode(source)))
+        kind = loader.file_type(content, image.name)
+        image.arch = loader.architecture(content)
+        module = None
+        try:
+            if kind == loader.ET_DYN:
+                loader.load_library(self._memory, image, content, self._resolve)
+            elif kind == loader.ET_EXEC:
+                loader.load_program(self._memory, image, content, whole_pages=not self._strict)
+            else:
+                from hvxdsl.sim.object_loader import load_object
+
+                load_object(self._memory, image, content, self._resolve)
+            module = Module(self, image)
+            self._images[module] = image
+            if image.arch >= _FIRST_NEW_QFLOAT_ARCH:
+                self.log(
+                    f"note: {image.name} is built for V{image.arch}, which rounds qfloat differently; "
+                    "this run uses V73 arithmetic"
+                )
+            for initialiser in image.initialisers:
+                self.call(initialiser)
+        except BaseException:
+            self._discard(image)
+            raise
+        return module
+
+    def load_code(self, code: bytes, name: str = "the code") -> Module:
+        """Load bare packets, which start at the module's `base`."""
+        image = Image(name, self._memory.find_room(len(code)))
+        loader.place(self._memory, image, "code", image.base, code, len(code), executable=True)
+        module = Module(self, image)
+        self._images[module] = image
+        return module
+
+    def unload(self, module: Module) -> None:
+        """Run a module's finalisers and unmap it."""
+        if module not in self._images:
+            raise HvxError(f"{module.name} is not loaded in this machine")
+        image = self._images[module]
+        try:
+            for finaliser in image.finalisers:
+                self.call(finaliser)
+        finally:
+            self._discard(image)
+
+    def _discard(self, image: Image) -> None:
+        self._images = {module: other for module, other in self._images.items() if other is not image}
+        for buffer in image.buffers:
+            self._memory.free(buffer)
+            if buffer.executable:
+                self._processor.forget_code(buffer.address, buffer.end)
+
+    @cached_property
+    def _firmware(self) -> Firmware:
+        from hvxdsl.sim.imports.firmware import Firmware
+
+        return Firmware(self, self._processor)
+
+    def _resolve(self, name: str) -> int | None:
+        """The user's imports come first, then earlier modules' exports, then the firmware's."""
+        if name not in self._imports:
+            for image in self._images.values():
+                if name in image.exports:
+                    return image.symbols[name]
+        if name not in self._bound:
+            provider = self._imports[name] if name in self._imports else self._firmware.provide(name)
+            self._bound[name] = self._entry_to(name, provider) if callable(provider) else provider
+        return self._bound[name]
+
+    def _entry_to(self, name: str, function: Import) -> int:
+        return self._processor.host_function(
+            name, lambda thread: function(ImportCall(self, self._memory, thread))
+        )
+
+    def _module_at(self, address: int) -> Module | None:
+        buffer = self._memory.containing(address)
+        return next((module for module, image in self._images.items() if buffer in image.buffers), None)
+
+    def _locate(self, error: SimulationError, address: int) -> None:
+        place = f"{address:#x}"
+        if module := self._module_at(address):
+            error.location = module.location(address)
+            place += f" ({module.describe(address)})"
+        error.message += f", in the packet at {place}" + (
+            f": {error.disassembly}" if error.disassembly else ""
+        )
+        error.args = (error.message,)
+
+    # Running.
+
+    def call(self, address: int, *arguments: abi.Scalar) -> CallResult:
+        """Call a C function. NumPy's 64-bit scalars go as pairs, and a Python float as a `float`."""
+        if not 0 <= address <= abi.WORD_MASK:
+            raise HvxError(f"cannot call {address:#x}, which is not a 32-bit address")
+        processor = self._processor
+        registers, stacked = abi.lay_out(arguments)
+        stack = self._take_stack(round_up(4 * len(stacked), 8))
+        top = stack.address + self._stack_bytes
+        stack.bytes[self._stack_bytes :].view("<u4")[: len(stacked)] = stacked
+        thread = processor.start_thread(int(address), registers, top, stack.address)
+        for number, mark in abi.CALLEE_SAVED.items():
+            thread.state.r[number] = mark
+        if module := self._module_at(address):
+            thread.state.c[Control.GP] = self._images[module].global_pointer
+        try:
+            result = self._run(thread)
+        finally:
+            self._idle_stacks.append(stack)
+            if "_firmware" in vars(self) and processor.current is None:
+                self._firmware.console.flush()
+        if not thread.exited:
+            self._check_preserved(thread, {**abi.CALLEE_SAVED, abi.SP: top})
+        return result
+
+    def _take_stack(self, argument_bytes: int) -> Buffer:
+        size = self._stack_bytes + argument_bytes
+        stack = next((stack for stack in self._idle_stacks if stack.size == size), None)
+        if stack is None:
+            stack = self._memory.allocate(size, "stack")
+            stack.is_stack = True
+        else:
+            self._idle_stacks.remove(stack)
+        return stack
+
+    def _run(self, thread: Thread) -> CallResult:
+        processor, cache = self._processor, self._processor.cache
+        if cache is not None and processor.current is None:
+            cache.empty()
+        packets, cycles, missed = processor.packets, thread.state.cycles, cache.miss_bytes if cache else 0
+        counts = processor.graph.edge_counts() if self._profile else None
+        processor.run(thread, None if self.packet_budget is None else int(self.packet_budget))
+        return CallResult(
+            thread.state.r[1] << 32 | thread.state.r[0],
+            processor.packets - packets,
+            thread.state.cycles - cycles,
+            None if counts is None else processor.graph.profile_since(counts),
+            None if cache is None else cache.miss_bytes - missed,
+        )
+
+    def _check_preserved(self, thread: Thread, expected: Mapping[int, int]) -> None:
+        clobbered = sorted(number for number, value in expected.items() if thread.state.r[number] != value)
+        if not clobbered:
+            return
+        names = ", ".join(f"r{number}" for number in clobbered)
+        error = SimulationError(
+            "clobbered-register",
+            f"the function changes callee-saved {names} and returns without restoring",
+            hint="Save and restore r16 to r27, sp and fp, or use r0 to r15 and r28.",
+        )
+        returned_at = self._processor.last_packet(thread)
+        writers = {
+            node.address
+            for node in self._processor.graph.nodes
+            if node.records and node.plan and slot("R", clobbered[0]) in dict(node.plan.timing.writes)
+        }
+        raise self._processor.blame(error, writers.pop() if len(writers) == 1 else returned_at)
+
+    # Debugging.
+
+    def packet_at(self, address: int) -> DecodedPacket:
+        return self._processor.packet_at(address)
+
+    def set_trace(self, trace: Callable[[TraceEvent], object] | None) -> None:
+        """Have `trace`, such as `print`, called after every packet. None ends the tracing."""
+        self._processor.trace = trace
+        self._processor.optimiser.discard_regions()
+
+    def set_breakpoint(self, address: int, action: Callable[[Registers], object] | None) -> None:
+        """Have `action` called before each run of the packet at `address`. None removes the breakpoint."""
+        if action is None:
+            self._processor.breakpoints.pop(address, None)
+        else:
+            try:
+                self.packet_at(address)
+            except SimulationError:
+                raise HvxError(f"cannot set a breakpoint at {address:#x}: there is no packet there") from None
+            self._processor.breakpoints[address] = action
+            self._processor.optimiser.discard_regions()
+        self._processor.graph.hold(address, action is not None)

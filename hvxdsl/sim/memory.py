@@ -1,0 +1,244 @@
+"""The guest's 32-bit address space: buffers between unmapped guards, with bounds exact to the byte.
+
+One host reservation holds the data, a shadow that marks each byte the guest has written, and the page
+table. Generated code looks up an access's first page and compares it with the bounds stored there, so no
+guest address, however wild, reaches host memory outside the reservation.
+"""
+
+from __future__ import annotations
+
+import bisect
+import mmap
+import sys
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hvxdsl.errors import HvxError
+from hvxdsl.sim.faults import SimulationError
+
+PAGE_BITS = 12
+PAGE = 1 << PAGE_BITS
+ADDRESS_SPACE = 1 << 32
+# Offsets in the reservation. Each table holds (first address, length) as two u32 per page.
+WRITTEN = ADDRESS_SPACE
+READ_BOUNDS = 2 * ADDRESS_SPACE
+_TABLE_BYTES = (ADDRESS_SPACE >> PAGE_BITS) * 8
+WRITE_BOUNDS = READ_BOUNDS + _TABLE_BYTES
+
+_FIRST_ALLOCATED = 0x2000_0000
+_LAST_ALLOCATED = 0xF000_0000
+# Wide enough that an index which is wrong by many rows still lands in no other buffer.
+_GUARD = 1 << 20
+_NULL_PAGES = 1 << 16
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+def reserve(size: int) -> mmap.mmap:
+    """Zeroed host memory that costs nothing until it is touched."""
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    except (OSError, AttributeError) as error:
+        raise HvxError(
+            f"the simulator cannot reserve {size >> 20} MiB of address space: {error}",
+            hint="It needs a 64-bit Linux or macOS process without a low `ulimit -v`.",
+        ) from None
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Guest memory. The host's writes through `bytes` are unchecked, and do not count as written."""
+
+    name: str
+    address: int
+    size: int
+    writable: bool
+    bytes: NDArray[np.uint8] = field(repr=False)
+    _written: NDArray[np.uint8] = field(repr=False)
+    executable: bool = False
+    is_stack: bool = False
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def unwritten(self) -> NDArray[np.bool_]:
+        """For each byte, whether the guest has yet to store to it."""
+        return np.logical_not(self._written)
+
+    def forget_writes(self) -> None:
+        self._written[:] = 0
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._mapping = reserve(WRITE_BOUNDS + _TABLE_BYTES)
+        self._host = np.frombuffer(self._mapping, np.uint8)
+        self.host_address: int = self._host.ctypes.data
+        self._read_bounds = self._host[READ_BOUNDS:WRITE_BOUNDS].view(np.uint32).reshape(-1, 2)
+        self._write_bounds = self._host[WRITE_BOUNDS:].view(np.uint32).reshape(-1, 2)
+        self._starts: list[int] = []
+        self._buffers: list[Buffer] = []
+        self._cursor = _FIRST_ALLOCATED
+
+    def find_room(self, size: int, alignment: int = PAGE, guard: int = _GUARD) -> int:
+        """A free range with a guard on each side. Freed ranges come last, so a stale pointer faults."""
+        for start in (self._cursor, _FIRST_ALLOCATED):
+            address = round_up(start + guard, alignment)
+            while address + size + guard <= _LAST_ALLOCATED:
+                end = round_up(address + size, PAGE)
+                obstacles = self._overlapping(address - guard, end + guard)
+                if not obstacles:
+                    self._cursor = end
+                    return address
+                address = round_up(round_up(obstacles[-1].end + 1, PAGE) + guard, alignment)
+        raise HvxError(f"no room for {size} more bytes in the DSP's 32-bit address space")
+
+    def allocate(
+        self, size: int, name: str, *, writable: bool = True, offset: int = 0, guard: int = _GUARD
+    ) -> Buffer:
+        if size < 0 or offset < 0:
+            raise HvxError(f"buffer {name!r} cannot have size {size} and offset {offset}")
+        return self.map(self.find_room(size + offset, guard=guard) + offset, size, name, writable=writable)
+
+    def map(self, address: int, size: int, name: str, *, writable: bool, executable: bool = False) -> Buffer:
+        end = address + size
+        if end > _LAST_ALLOCATED:
+            raise HvxError(f"{name} does not fit in the address space: it would end at {end:#x}")
+        if overlapped := self._overlapping(address, end):
+            raise HvxError(f"{name} at {address:#x} overlaps {overlapped[0].name}")
+        written = self._host[WRITTEN + address : WRITTEN + end]
+        buffer = Buffer(name, address, size, writable, self._host[address:end], written, executable)
+        index = bisect.bisect_right(self._starts, address)
+        self._starts.insert(index, address)
+        self._buffers.insert(index, buffer)
+        self._publish(buffer)
+        return buffer
+
+    def free(self, buffer: Buffer) -> None:
+        index = bisect.bisect_right(self._starts, buffer.address) - 1
+        if index < 0 or self._buffers[index] is not buffer:
+            raise HvxError(f"buffer {buffer.name!r} is already freed, or belongs to another machine")
+        del self._starts[index], self._buffers[index]
+        self._publish(buffer)
+        for base in (0, WRITTEN):
+            self._zero(base + buffer.address, base + buffer.end)
+
+    def free_all(self) -> None:
+        for buffer in self._buffers[::-1]:
+            self.free(buffer)
+
+    def resize(self, buffer: Buffer, size: int) -> None:
+        """Move the end of a buffer that has its pages to itself."""
+        end = buffer.address + size
+        if end > _LAST_ALLOCATED or any(o is not buffer for o in self._overlapping(buffer.address, end)):
+            raise HvxError(f"{buffer.name} has no room to grow to {size} bytes")
+        lost = slice(end >> PAGE_BITS, buffer.end >> PAGE_BITS)
+        self._read_bounds[lost] = self._write_bounds[lost] = 0
+        self._zero(end, buffer.end)
+        buffer.size, buffer.bytes = size, self._host[buffer.address : end]
+        buffer._written = self._host[WRITTEN + buffer.address : WRITTEN + end]
+        self._publish(buffer)
+
+    def _zero(self, start: int, end: int) -> None:
+        first, last = round_up(start, mmap.PAGESIZE), end - end % mmap.PAGESIZE
+        if sys.platform == "linux" and first < last:
+            self._mapping.madvise(mmap.MADV_DONTNEED, first, last - first)
+            self._host[start:first] = self._host[last:end] = 0
+        else:
+            self._host[start:end] = 0
+
+    def _publish(self, buffer: Buffer) -> None:
+        """Bring the page table up to date where `buffer` lies or lay."""
+        first, last = buffer.address >> PAGE_BITS, round_up(buffer.end, PAGE) >> PAGE_BITS
+        self._read_bounds[first:last] = self._write_bounds[first:last] = 0
+        neighbours = self._overlapping(first << PAGE_BITS, last << PAGE_BITS)
+        for table, members in (
+            (self._read_bounds, neighbours),
+            (self._write_bounds, [member for member in neighbours if member.writable]),
+        ):
+            for member in members:
+                pages = slice(member.address >> PAGE_BITS, round_up(member.end, PAGE) >> PAGE_BITS)
+                table[max(first, pages.start) : min(last, pages.stop)] = member.address, member.size
+            if len(members) > 1:
+                # Only a file's segments can share a page, which then admits all that lies between them.
+                for page in (first, last - 1):
+                    sharing = [m for m in members if m.address >> PAGE_BITS <= page <= m.end - 1 >> PAGE_BITS]
+                    if sharing:
+                        table[page] = sharing[0].address, sharing[-1].end - sharing[0].address
+
+    def _overlapping(self, start: int, end: int) -> list[Buffer]:
+        first = max(bisect.bisect_right(self._starts, start) - 1, 0)
+        candidates = self._buffers[first : bisect.bisect_left(self._starts, end)]
+        return [buffer for buffer in candidates if buffer.end > start or buffer.address >= start]
+
+    def containing(self, address: int) -> Buffer | None:
+        index = bisect.bisect_right(self._starts, address) - 1
+        return self._buffers[index] if index >= 0 and address < self._buffers[index].end else None
+
+    def nearest(self, address: int) -> Buffer | None:
+        """The buffer that an access at `address` most likely meant."""
+
+        def distance(buffer: Buffer) -> int:
+            return max(buffer.address - address, address - buffer.end + 1, 0)
+
+        index = bisect.bisect_right(self._starts, address)
+        best = min(self._buffers[max(index - 1, 0) : index + 1], key=distance, default=None)
+        if best is None or distance(best) > (0 if address < _NULL_PAGES else _GUARD):
+            return None
+        return best
+
+    def view(self, address: int, size: int, *, write: bool = False) -> NDArray[np.uint8]:
+        """Guest bytes, checked as a guest's access is."""
+        if size == 0:
+            return self._host[:0]
+        buffer = self.containing(address)
+        if buffer is None or not 0 < size <= buffer.end - address or (write and not buffer.writable):
+            raise self.access_fault(address, size, write=write)
+        if write:
+            self._host[WRITTEN + address : WRITTEN + address + size] = 1
+        return self._host[address : address + size]
+
+    def string(self, address: int, limit: int = ADDRESS_SPACE) -> bytes:
+        """The C string at `address`, or its first `limit` bytes."""
+        if limit == 0:
+            return b""
+        buffer = self.containing(address)
+        if buffer is None:
+            raise self.access_fault(address, 1, write=False)
+        end = self._mapping.find(b"\0", address, min(buffer.end, address + limit))
+        if end < 0 and address + limit > buffer.end:
+            raise self.access_fault(address, buffer.end - address + 1, write=False)
+        return self._mapping[address : address + limit if end < 0 else end]
+
+    def fault_at(self, kind: str, address: int, message: str, hint: str | None = None) -> SimulationError:
+        """An error whose message has `{place}` replaced by the buffer and offset of `address`."""
+        buffer = self.nearest(address)
+        if buffer is None:
+            return SimulationError(kind, message.replace("{place}", f"address {address:#x}"), hint=hint)
+        offset = address - buffer.address
+        place = f"offset {offset} of {buffer.name!r} ({buffer.size} bytes)"
+        return SimulationError(
+            kind, message.replace("{place}", place), buffer=buffer.name, offset=offset, hint=hint
+        )
+
+    def access_fault(self, address: int, size: int, *, write: bool) -> SimulationError:
+        access = f"{'write' if write else 'read'} of {size} byte{'s' * (size != 1)} at {{place}}"
+        buffer = self.nearest(address)
+        if buffer is None:
+            reason = "goes through a null pointer" if address < _NULL_PAGES else "is outside every buffer"
+            return self.fault_at("out-of-bounds", address, f"{access} {reason}")
+        if address < buffer.address:
+            if buffer.is_stack:
+                hint = "Keep large arrays in a workspace or on the heap."
+                return self.fault_at("stack-overflow", address, f"stack overflow: {access}", hint)
+            return self.fault_at("out-of-bounds", address, f"{access} starts before the buffer")
+        if (excess := address + size - buffer.end) > 0:
+            message = f"{access} ends {excess} byte{'s' * (excess != 1)} past the buffer"
+            return self.fault_at("out-of-bounds", address, message)
+        return self.fault_at("read-only", address, f"{access}, which is read-only")

@@ -1,0 +1,83 @@
+"""A loaded library, object file or program."""
+
+from __future__ import annotations
+
+import bisect
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hvxdsl.errors import HvxError, Location
+from hvxdsl.sim.abi import Scalar
+from hvxdsl.sim.loader import Image
+from hvxdsl.sim.memory import Buffer
+from hvxdsl.sim.results import CallResult
+
+if TYPE_CHECKING:
+    from hvxdsl.sim.machine import Machine
+
+
+class Module:
+    """Get one from `Machine.load`. An address in the file lies at `base` plus that address."""
+
+    def __init__(self, machine: Machine, image: Image) -> None:
+        self.name = image.name
+        self.base = image.base
+        self.symbols: Mapping[str, int] = image.symbols
+        self._machine = machine
+        self._lines: list[tuple[int, Location | None]] = []
+
+    def symbol(self, name: str) -> int:
+        if name not in self.symbols:
+            similar = difflib.get_close_matches(name, self.symbols, cutoff=0.4)
+            hint = f"It has {', '.join(similar)}." if similar else None
+            raise HvxError(f"{self.name} has no symbol {name!r}", hint=hint)
+        return self.symbols[name]
+
+    def set_lines(self, lines: Iterable[tuple[int, Location | None]]) -> None:
+        """Give faults their source lines. Each (address in the file, location) holds until the next."""
+        self._lines = sorted(lines, key=lambda row: row[0])
+
+    def location(self, address: int) -> Location | None:
+        """The source line of the packet at a guest address, if it is known."""
+        index = bisect.bisect_right(self._lines, address - self.base, key=lambda row: row[0])
+        return self._lines[index - 1][1] if index else None
+
+    def describe(self, address: int) -> str:
+        """A guest address as the nearest symbol before it and an offset."""
+        before = [(start, name) for name, start in self.symbols.items() if self.base <= start <= address]
+        start, name = max(before, default=(self.base, self.name))
+        return f"{name}+{address - start:#x}"
+
+    def call(self, name: str, *arguments: Scalar | NDArray[Any]) -> CallResult:
+        """Call a function. An array goes as a pointer to a guarded, 128-byte aligned copy in C order.
+
+        What the function writes is copied back, unless the array is read-only, which makes a write a fault.
+        """
+        address = self.symbol(name)
+        copies: dict[int, tuple[NDArray[Any], Buffer]] = {}
+        try:
+            for position, array in enumerate(arguments):
+                if isinstance(array, np.ndarray) and id(array) not in copies:
+                    copies[id(array)] = array, self._copy_in(array, f"argument {position}")
+            values: list[Any] = [
+                copies[id(value)][1] if id(value) in copies else value for value in arguments
+            ]
+            result = self._machine.call(address, *values)
+            for array, buffer in copies.values():
+                if not buffer.unwritten().all():
+                    array[...] = buffer.bytes.view(array.dtype.newbyteorder("<")).reshape(array.shape)
+            return result
+        finally:
+            for _, buffer in copies.values():
+                self._machine.free(buffer)
+
+    def _copy_in(self, array: NDArray[Any], name: str) -> Buffer:
+        if array.dtype.hasobject:
+            raise HvxError(f"{name} is an array of Python objects, which the DSP cannot read")
+        buffer = self._machine.allocate(array.nbytes, name, writable=array.flags.writeable)
+        buffer.bytes.view(array.dtype.newbyteorder("<"))[:] = array.reshape(-1)
+        return buffer
