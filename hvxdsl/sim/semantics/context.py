@@ -70,6 +70,8 @@ class Context(ABC):
     """
 
     ir: Builder
+    # Does the packet hold a gather? Its `.new` vector store then stores what was gathered.
+    has_gather: bool = False
 
     @abstractmethod
     def packet_address(self) -> Value:
