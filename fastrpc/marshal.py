@@ -1,0 +1,159 @@
+"""Turns named arrays into the buffers of a call, and its output buffers back into arrays."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hvxdsl.elf.signature import Signature, TensorSpec, Variant
+from hvxdsl.errors import HvxError
+from hvxdsl.fastrpc.buffers import Buffer
+from hvxdsl.skel import abi
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Call:
+    """A call that is ready to make. `frames` is the length that the caller passed, if there is a mask."""
+
+    variant: Variant
+    frames: int | None
+    buffers: list[Buffer]
+
+    @property
+    def scalars(self) -> int:
+        return abi.Scalars(abi.RUN_METHOD, self.variant.input_buffers, len(self.variant.outputs)).word
+
+    def buffer(self, name: str) -> Buffer:
+        return self.buffers[self.variant.buffer_index(name)]
+
+    def stored(self, name: str) -> Array:
+        """A view of a tensor as the DSP sees it, padding included."""
+        tensor = next(tensor for tensor in self.variant.tensors if tensor.name == name)
+        return self.buffer(name).bytes[: tensor.nbytes].view(tensor.numpy).reshape(tensor.stored_shape)
+
+    def outputs(self) -> dict[str, Array]:
+        return {
+            t.name: logical(self.stored(t.name), t.shape_for(self.frames)).copy()
+            for t in self.variant.outputs
+        }
+
+
+def logical(stored: Array, shape: tuple[int, ...]) -> Array:
+    """The part of a stored tensor that is not padding."""
+    return stored[..., : shape[-1]] if shape else stored.reshape(())
+
+
+def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) -> Call:
+    """Choose the smallest capacity that fits, and fill its buffers. `padding` is a byte."""
+    largest = signature.variants[-1]
+    _check_names(signature.name, largest, tensors)
+    arrays = {
+        tensor.name: _convert(tensor, tensors[tensor.name], is_mask=tensor.name == largest.mask)
+        for tensor in largest.inputs
+        if tensor.name in tensors
+    }
+    variant, frames = _choose(signature, arrays)
+    if variant.mask is not None and frames is not None:
+        arrays[variant.mask] = _whole_mask(variant, arrays.get(variant.mask), frames)
+    buffers = [Buffer(np.array(variant.geometry, "<u4"), name="geometry")]
+    buffers += [Buffer(length, name=name) for name, length in variant.buffers[1:]]
+    call = Call(variant, None if frames == variant.capacity else frames, buffers)
+    for tensor in variant.inputs:
+        array = arrays[tensor.name]
+        if array.shape not in (tensor.shape, tensor.shape_for(frames)):
+            raise _wrong_shape(signature, tensor, array.shape, call.frames)
+        call.buffer(tensor.name).bytes[:] = padding
+        logical(call.stored(tensor.name), array.shape)[...] = array
+    return call
+
+
+def _check_names(kernel: str, variant: Variant, tensors: Mapping[str, Any]) -> None:
+    names = [tensor.name for tensor in variant.inputs]
+    for name in tensors:
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            advice = f"did you mean {close[0]}?" if close else f"its inputs are {', '.join(names) or 'none'}"
+            raise HvxError(f"{kernel} has no input {name!r}; {advice}")
+    if missing := [t for t in variant.inputs if t.name not in tensors and t.name != variant.mask]:
+        listed = ", ".join(f"{tensor.name} ({tensor})" for tensor in missing)
+        raise HvxError(f"{kernel} is missing the input{'s' * (len(missing) > 1)} {listed}")
+
+
+def _convert(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
+    """The value in the tensor's type, without its leading batch axes of 1."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        raise HvxError(f"{tensor.name} is not a rectangular array of numbers") from None
+    while array.ndim > len(tensor.shape) and array.shape[0] == 1:
+        array = array.reshape(array.shape[1:])
+    wants_float = tensor.numpy.kind == "f"
+    # An array's type is the caller's choice, but 2 for 2.0 in a list or a scalar is only spelling.
+    spelt = not isinstance(value, np.ndarray) or not tensor.shape
+    kinds = "biuf" if is_mask else ("iuf" if spelt else "f") if wants_float else "iu"
+    if array.dtype.kind not in kinds:
+        wanted = "floats" if wants_float else "integers"
+        raise HvxError(f"{tensor.name} has dtype {array.dtype}, but must hold {wanted} ({tensor.dtype})")
+    if is_mask:
+        if (odd := array[(array != 0) & (array != 1)]).size:
+            raise HvxError(f"{tensor.name} holds {odd[0]}, but a mask holds only 0 and 1")
+        return np.asarray(array != 0).astype(tensor.numpy)
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(tensor.numpy, copy=False)
+    if not np.can_cast(array.dtype, tensor.numpy):
+        lost = np.isinf(converted) & np.isfinite(array) if wants_float else converted != array
+        if lost.any():
+            raise HvxError(f"{tensor.name} holds {array[lost][0]}, which does not fit in {tensor.dtype}")
+    if (
+        tensor.limits is not None
+        and converted.size == 1
+        and not tensor.limits[0] <= converted.item() <= tensor.limits[1]
+    ):
+        raise HvxError(f"{tensor.name} is {converted.item()}, but must be {tensor}")
+    return converted
+
+
+def _choose(signature: Signature, arrays: Mapping[str, Array]) -> tuple[Variant, int | None]:
+    largest = signature.variants[-1]
+    masked = [t for t in largest.inputs if t.valid == (1, 0) and t.name != largest.mask]
+    if largest.capacity is None or not masked:
+        for variant in signature.variants:
+            if all(arrays[t.name].shape == t.shape for t in variant.inputs if t.name in arrays):
+                return variant, variant.capacity
+        return largest, largest.capacity
+    tensor, shape = masked[0], arrays[masked[0].name].shape
+    if len(shape) != len(tensor.shape) or shape[:-1] != tensor.shape[:-1]:
+        raise _wrong_shape(signature, tensor, shape, None)
+    for variant in signature.variants:
+        if shape[-1] <= (variant.capacity or 0):
+            return variant, shape[-1]
+    raise HvxError(
+        f"{tensor.name} has {shape[-1]} frames, but the capacity of {signature.name} is {largest.capacity}; "
+        f"build it with -p frames={shape[-1]}"
+    )
+
+
+def _whole_mask(variant: Variant, given: Array | None, frames: int) -> Array:
+    mask = np.zeros(variant.capacity or 0, np.float32)
+    if given is None:
+        mask[:frames] = 1
+    elif given.ndim == 1 and given.size >= frames and not given[frames:].any():
+        mask[:frames] = given[:frames]
+    else:
+        raise HvxError(f"{variant.mask} has shape {list(given.shape)}, but must be [{frames}], one per frame")
+    return mask
+
+
+def _wrong_shape(
+    signature: Signature, tensor: TensorSpec, shape: tuple[int, ...], frames: int | None
+) -> HvxError:
+    shapes = [t.shape_for(frames) for v in signature.variants for t in v.inputs if t.name == tensor.name]
+    wanted = " or ".join(dict.fromkeys(str(list(shape)) if shape else "a scalar" for shape in shapes))
+    return HvxError(f"{tensor.name} has shape {list(shape)}, but {signature.name} needs {wanted}")

@@ -1,0 +1,143 @@
+"""FastRPC on the simulator: the DSP's half of open, invoke and close, with the real argument layout."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import time
+from collections.abc import Iterator, Sequence
+
+from hvxdsl import sim
+from hvxdsl.elf.shared import SharedObject
+from hvxdsl.elf.signature import VECTOR_BYTES, Signature
+from hvxdsl.fastrpc.buffers import Buffer
+from hvxdsl.fastrpc.transport import (
+    Capabilities,
+    Outcome,
+    Timing,
+    elapsed_ticks,
+    library_file_name,
+    open_error,
+)
+from hvxdsl.skel import abi
+
+SIMULATED_CHIP = Capabilities(hvx_contexts=4, vtcm_bytes=8 << 20, arch="v73", simulated=True)
+
+
+class Skel:
+    """A library loaded in a machine, and called through one of its entry points."""
+
+    def __init__(self, machine: sim.Machine, library: SharedObject, signature: Signature | None) -> None:
+        self.machine = machine
+        self.module = machine.load(library.content, name=library.name)
+        self.signature = signature
+        if signature is not None:
+            self.module.set_lines([(library.code.address + at, place) for at, place in signature.lines])
+
+    def open(self, entry: str, uri: str) -> tuple[int, int]:
+        """The status, and the handle that the library made."""
+        text = uri.encode() + b"\0"
+        with (
+            self._memory(struct.pack("<I", len(text)), "the URI's length") as length,
+            self._memory(text, "the URI") as address,
+            self._memory(struct.pack("<4IQ", length.address, 4, address.address, len(text), 0)) as arguments,
+        ):
+            status = self._call(entry, 0, abi.OPEN, arguments.address).value
+            return status, int.from_bytes(arguments.bytes[16:].tobytes(), "little")
+
+    def close(self, entry: str, handle: int) -> int:
+        with self._memory(struct.pack("<Q", handle)) as arguments:
+            return self._call(entry, handle, abi.CLOSE, arguments.address).value
+
+    def invoke(self, entry: str, handle: int, scalars: int, buffers: Sequence[Buffer]) -> sim.CallResult:
+        inputs = abi.Scalars.of(scalars).inputs
+        workspace = self.signature.variants[0].workspace_index if self.signature else None
+        with contextlib.ExitStack() as stack:
+            array, written = b"", []
+            for index, buffer in enumerate(buffers):
+                address = 0
+                if len(buffer) and not buffer.null:
+                    writable = index >= inputs or index == workspace or buffer.writable
+                    # Our kernels may load the whole last vector of a dense input, which cannot fault.
+                    slack = -len(buffer) % VECTOR_BYTES if self.signature and not writable else 0
+                    name = buffer.name or f"buffer {index}"
+                    memory = self.machine.allocate(
+                        len(buffer) + slack, name=name, writable=writable, offset=buffer.misalign
+                    )
+                    stack.callback(self.machine.free, memory)
+                    memory.bytes[: len(buffer)] = buffer.bytes
+                    memory.bytes[len(buffer) :] = 0xFF
+                    address = memory.address
+                    if writable:
+                        written.append((buffer, memory))
+                array += struct.pack("<II", address, len(buffer))
+            arguments = stack.enter_context(self._memory(array)).address if array else 0
+            result = self._call(entry, handle, scalars, arguments)
+            for buffer, memory in written:
+                buffer.bytes[:] = memory.bytes
+                buffer.unwritten = memory.unwritten()
+        return result
+
+    def _call(self, entry: str, handle: int, scalars: int, arguments: int) -> sim.CallResult:
+        return self.machine.call(
+            self.module.symbol(entry), handle & 0xFFFFFFFF, handle >> 32, scalars, arguments
+        )
+
+    @contextlib.contextmanager
+    def _memory(self, content: bytes, name: str = "the remote_arg array") -> Iterator[sim.Buffer]:
+        memory = self.machine.allocate(len(content), name=name)
+        try:
+            memory.bytes[:] = memoryview(content)
+            yield memory
+        finally:
+            self.machine.free(memory)
+
+
+class SimulatedTransport:
+    def __init__(
+        self,
+        library: SharedObject,
+        signature: Signature | None,
+        entry: str,
+        machine: sim.Machine,
+        owned: bool,
+    ) -> None:
+        self.skel = Skel(machine, library, signature)
+        self._name = library.name
+        self._entry = entry
+        self._uri = abi.uri(library_file_name(entry), entry)
+        self._owns_machine = owned
+        self._open()
+
+    def invoke(self, scalars: int, buffers: Sequence[Buffer], timing: Timing) -> Outcome:
+        seconds, ticks = [], []
+        for _ in range(timing.repeats):
+            start = time.perf_counter()
+            if timing.cold:
+                self.skel.close(self._entry, self._handle)
+                self._open()
+            result = self.skel.invoke(self._entry, self._handle, scalars, buffers)
+            seconds.append(time.perf_counter() - start)
+            if result.value != abi.OK:
+                break
+            if timing.tick_buffer is not None:
+                ticks.append(elapsed_ticks(buffers[timing.tick_buffer].bytes[: abi.TICK_BYTES].tobytes()))
+        costs = (result.packets, result.cycles, result.profile, result.miss_bytes)
+        return Outcome(result.value, tuple(seconds), tuple(ticks), *costs)
+
+    def capabilities(self) -> Capabilities:
+        return SIMULATED_CHIP
+
+    def close(self) -> None:
+        try:
+            self.skel.close(self._entry, self._handle)
+        finally:
+            if self._owns_machine:
+                self.skel.machine.close()
+            else:
+                self.skel.machine.unload(self.skel.module)
+
+    def _open(self) -> None:
+        status, self._handle = self.skel.open(self._entry, self._uri)
+        if status != abi.OK:
+            raise open_error(self._name, status)

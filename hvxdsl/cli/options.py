@@ -1,0 +1,210 @@
+"""What several commands share: finding KERNEL, and the options that say how to build and run it."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import functools
+import os
+import sys
+import sysconfig
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hvxdsl.errors import HvxError, Location
+from hvxdsl.files import read_file
+from hvxdsl.isa import Target
+
+if TYPE_CHECKING:
+    from hvxdsl.elf.signature import Signature
+    from hvxdsl.fastrpc.marshal import Array
+    from hvxdsl.lang.kernel import Kernel
+    from hvxdsl.skel import Library
+
+Command = Callable[..., Any]
+
+# The files that KERNEL arguments have named.
+_user_files: set[str] = set()
+
+
+def _checked(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    """An option's callback, for which an HvxError is wrong usage."""
+
+    def callback(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
+        try:
+            return None if value is None else convert(value)
+        except HvxError as error:
+            raise click.BadParameter(error.message) from None
+
+    return callback
+
+
+def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value or value.startswith("="):
+            raise click.BadParameter(f"{value!r} must be NAME=VALUE")
+    return {name.strip(): text for name, _, text in (value.partition("=") for value in values)}
+
+
+def _device(name: str) -> str:
+    from hvxdsl.fastrpc.session import parse_device
+
+    parse_device(name)
+    return name
+
+
+arch_option = click.option(
+    "--arch",
+    default="v73",
+    metavar="VERSION",
+    callback=_checked(lambda name: Target.parse(name).arch),
+    help="v68 to v81. The default is v73.",
+)
+ieee_option = click.option("--ieee-fp", is_flag=True, help="Allow the optional IEEE-result HVX instructions.")
+device_option = click.option(
+    "--device",
+    metavar="DEVICE",
+    callback=_checked(_device),
+    help="sim (the default), local, adb or adb:SERIAL.",
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=120.0,
+    metavar="SECONDS",
+    help="The limit on each adb step. The default is 120.",
+)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    settings: dict[str, str]
+    target: Target
+    opt: int | None
+
+    def parameters(self, kernel: Kernel) -> dict[str, Any]:
+        """The arguments for `kernel.build`."""
+        values = {name: kernel.parameters.parse(name, text) for name, text in self.settings.items()}
+        named = values.get("target")
+        values["target"] = self.target if named is None else Target.parse(named, self.target.ieee_fp)
+        return values if self.opt is None else {**values, "opt": self.opt}
+
+    def build(self, kernel: Kernel) -> Library:
+        """Build, and print the compiler's notes on standard error."""
+        with user_errors():
+            library = kernel.build(**self.parameters(kernel))
+        for note in library.notes:
+            click.echo(f"note: {note}", err=True)
+        return library
+
+
+def build_options(command: Command) -> Command:
+    """Adds -p, --arch, --ieee-fp and -O, and passes them as one argument, `build: BuildOptions`."""
+
+    @click.option(
+        "-p",
+        "--parameter",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_settings,
+        help="Set a parameter.",
+    )
+    @arch_option
+    @ieee_option
+    @click.option(
+        "-O", "opt", type=click.IntRange(0, 2), metavar="LEVEL", help="-O0 gives plain sequential code."
+    )
+    @functools.wraps(command)
+    def gather(settings: dict[str, str], arch: int, ieee_fp: bool, opt: int | None, **others: Any) -> Any:
+        return command(build=BuildOptions(settings, Target(arch, ieee_fp), opt), **others)
+
+    return gather
+
+
+def resolve_kernel(name: str) -> Kernel:
+    """A shipped kernel's name, `file.py:function`, or `file.py` if it defines one kernel."""
+    from hvxdsl.kernels import SHIPPED
+
+    path, _, function = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    if not path:
+        if name in SHIPPED:
+            return SHIPPED[name]
+        close = difflib.get_close_matches(name, list(SHIPPED), n=1)
+        advice = f"did you mean {close[0]}?" if close else "give a name from `hvx list`, or file.py:function"
+        raise HvxError(f"unknown kernel {name!r}; {advice}")
+    kernels = kernels_in(path)
+    if function in kernels or (not function and len(kernels) == 1):
+        return kernels[function or next(iter(kernels))]
+    advice = f"choose {path}:NAME from {', '.join(kernels)}" if kernels else "mark one with @hx.kernel"
+    raise HvxError(f"{path} has no {f'kernel {function!r}' if function else 'single kernel'}; {advice}")
+
+
+def kernels_in(path: str) -> dict[str, Kernel]:
+    """Run a user's file as a module, and find its kernels."""
+    from hvxdsl.lang.kernel import Kernel
+
+    source = read_file(path)
+    module = types.ModuleType(f"_hvx_file_{len(_user_files)}")
+    module.__file__ = path
+    _user_files.add(path)
+    sys.modules[module.__name__] = module
+    # Last, so that a neighbour named like a standard module cannot replace it.
+    sys.path.append(str(Path(path).resolve().parent))
+    with user_errors():
+        try:
+            code = compile(source, path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            line = getattr(error, "lineno", None)
+            if line and b"\0" not in source and not source.startswith(b"\x7fELF"):
+                raise HvxError(
+                    f"SyntaxError: {getattr(error, 'msg', error)}", location=Location(path, line)
+                ) from None
+            raise HvxError(f"{path} is not Python source in UTF-8") from None
+        exec(code, vars(module))
+    return {name: value for name, value in vars(module).items() if isinstance(value, Kernel)}
+
+
+@contextlib.contextmanager
+def user_errors() -> Iterator[None]:
+    """Turns an exception in a kernel's own Python into an HvxError at its line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        location = _innermost_user_line(error)
+        if location is None or os.environ.get("HVXDSL_TRACEBACK"):
+            raise
+        if isinstance(error, HvxError):
+            if error.location is None and location.file in _user_files:
+                error.location = location
+            raise
+        raise HvxError(f"{type(error).__name__}: {error}", location=location) from None
+
+
+def _innermost_user_line(error: BaseException) -> Location | None:
+    libraries = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+    found = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        foreign = module.startswith("hvxdsl.") or file.startswith((*libraries, "<"))
+        if file in _user_files or module.startswith("hvxdsl.kernels.") or not foreign:
+            found = Location(file, line)
+    return found
+
+
+def read_inputs(path: str, signature: Signature) -> dict[str, Array]:
+    """The inputs in an .npz file. If they suit the kernel, any other arrays in it get a note."""
+    from hvxdsl.fastrpc.marshal import marshal
+    from hvxdsl.fastrpc.npz import read_npz
+
+    arrays, others = read_npz(path, [tensor.name for tensor in signature.variants[0].inputs])
+    if others:
+        marshal(signature, arrays)
+        click.echo(f"note: {signature.name} does not use {', '.join(map(repr, others))} in {path}", err=True)
+    return arrays

@@ -1,0 +1,48 @@
+"""`hvx run`: call a library on the tensors of an .npz file."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+import click
+
+from hvxdsl.cli.options import device_option, ieee_option, read_inputs, timeout_option
+from hvxdsl.elf.shared import SharedObject
+from hvxdsl.fastrpc import StatusError, load
+from hvxdsl.fastrpc.marshal import marshal
+from hvxdsl.fastrpc.npz import write_npz
+from hvxdsl.fastrpc.session import missing_signature
+
+
+@click.command("run")
+@click.argument("library", metavar="LIB.so")
+@click.argument("inputs", metavar="IN.npz")
+@click.option("-o", "--output", required=True, metavar="OUT.npz", help="Where the outputs go.")
+@device_option
+@timeout_option
+@ieee_option
+@click.option("--json", "as_json", is_flag=True, help="Print one object with status, packets and cycles.")
+def command(
+    library: str, inputs: str, output: str, device: str | None, timeout: float, ieee_fp: bool, as_json: bool
+) -> None:
+    """Run a library that `hvx emit` wrote. Tensors go by name."""
+    signature = SharedObject.read(library).signature or missing_signature(library)
+    call = marshal(signature, read_inputs(inputs, signature))
+    with load(library, device or "sim", ieee_fp=ieee_fp, timeout=timeout) as dsp:
+        try:
+            outputs = dsp.run(call)
+        except StatusError as error:
+            if not as_json:
+                raise
+            click.echo(f"hvx: {error}", err=True)
+        else:
+            write_npz(output, outputs)
+        last = dsp.last
+    if as_json:
+        click.echo(json.dumps({"status": last.status, "packets": last.packets, "cycles": last.cycles}))
+        sys.exit(1 if last.status else 0)
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
+    on_device = f"{1e3 * last.seconds[0]:.3f} ms"
+    cost = on_device if last.packets is None else f"{last.packets:,} packets, {last.cycles:,} modelled cycles"
+    click.echo(f"{click.format_filename(output)}: {shapes} ({cost})")

@@ -1,0 +1,68 @@
+"""`hvx verify`: build a kernel, run it between guards, and compare it with its reference."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from hvxdsl.cli import options
+from hvxdsl.files import write_file
+from hvxdsl.verification import verify
+
+
+@click.command("verify")
+@click.argument("name", metavar="KERNEL")
+@options.build_options
+@options.device_option
+@options.timeout_option
+@click.option("--inputs", metavar="IN.npz", help="Use these inputs, not generated ones.")
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed of the generated inputs."
+)
+@click.option(
+    "--repeats",
+    type=click.IntRange(0, 100_000),
+    metavar="N",
+    help="Cold and warm calls to time: 12 on a device, and none on the simulator.",
+)
+@click.option(
+    "-o",
+    "--receipt",
+    "stem",
+    metavar="STEM",
+    help="Write STEM.txt and STEM.json. With --device, KERNEL-receipt.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the receipt as JSON.")
+def command(
+    name: str,
+    build: options.BuildOptions,
+    device: str | None,
+    timeout: float,
+    inputs: str | None,
+    seed: int,
+    repeats: int | None,
+    stem: str | None,
+    as_json: bool,
+) -> None:
+    """Check KERNEL's results, its guards, and its refusal of bad calls. Exits with 1 if any check fails."""
+    kernel = options.resolve_kernel(name)
+    library = build.build(kernel)
+    with options.user_errors():
+        receipt = verify(
+            kernel,
+            library,
+            device=device or "sim",
+            inputs=None if inputs is None else options.read_inputs(inputs, library.signature),
+            seed=seed,
+            repeats=repeats,
+            ieee_fp=build.target.ieee_fp,
+            timeout=timeout,
+        )
+    click.echo(receipt.to_json() if as_json else receipt)
+    if stem or device:
+        stem = (stem or f"{kernel.name}-receipt").removesuffix(".json").removesuffix(".txt")
+        write_file(f"{stem}.txt", f"{receipt}\n".encode())
+        write_file(f"{stem}.json", f"{receipt.to_json()}\n".encode())
+        click.echo(f"The receipt is in {stem}.txt and {stem}.json.", err=True)
+    sys.exit(0 if receipt.passed else 1)

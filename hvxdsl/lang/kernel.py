@@ -1,0 +1,169 @@
+"""The `kernel` decorator, and the object that it makes of a function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from hvxdsl.elf.signature import Variant, check_name
+from hvxdsl.errors import HvxError, user_location
+from hvxdsl.isa import Target
+from hvxdsl.lang.parameters import Parameters
+from hvxdsl.skel import Library, Options, link
+
+MAX_CAPACITIES = 32
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+Threshold = float | Callable[..., float | None] | None
+
+
+@dataclass(frozen=True)
+class Reference:
+    function: Callable[..., Any]
+    snr_db: Threshold
+    atol: Threshold
+
+
+class Kernel:
+    """A kernel function with its parameters, and optionally its reference and sample inputs."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        *,
+        choices: Mapping[str, Sequence[object]] | None = None,
+        ieee_fp: bool = False,
+        convention: str = "standard",
+    ) -> None:
+        if not callable(function) or not hasattr(function, "__name__"):
+            raise HvxError("@hx.kernel must decorate a function", location=user_location())
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self.function = function
+        self.name: str = function.__name__
+        check_name("kernel", self.name)
+        self.parameters = Parameters(function)
+        self.choices = {name: tuple(values) for name, values in (choices or {}).items()}
+        if unknown := [name for name in self.choices if name not in self.parameters.names]:
+            raise HvxError(
+                f"the choice {unknown[0]} is not a parameter of {self.name}", location=user_location()
+            )
+        self.needs_ieee_fp = ieee_fp
+        self.convention = convention
+        self.declared_reference: Reference | None = None
+        self.declared_sample: Callable[..., Mapping[str, Any]] | None = None
+        self.declared_findings: Callable[..., Mapping[str, str]] | None = None
+
+    def build(self, /, **parameters: Any) -> Library:
+        """Compile the kernel. Several values of `frames` give one library with several capacities."""
+        from hvxdsl.lang.trace import compile_kernel
+
+        options = self._options(parameters)
+        values = self.parameters.bind(parameters)
+        bodies = [compile_kernel(self.function, one, options) for one in each_capacity(values)]
+        return link(self.name, bodies, options, values)
+
+    def declarations(self, /, **parameters: Any) -> Variant:
+        """The tensors of the largest capacity, without compiling."""
+        from hvxdsl.lang.trace import declare_kernel
+
+        options = self._options(parameters)
+        return declare_kernel(self.function, each_capacity(self.parameters.bind(parameters))[-1], options)
+
+    @overload
+    def reference(self, function: Hook, /) -> Hook: ...
+    @overload
+    def reference(self, *, snr_db: Threshold = None, atol: Threshold = None) -> Callable[[Hook], Hook]: ...
+    def reference(self, function: Any = None, /, *, snr_db: Threshold = None, atol: Threshold = None) -> Any:
+        """Declare the NumPy function that `hvx verify` compares with.
+
+        It gets the inputs and parameters that it names, and returns the output or a dict of them.
+        A float output passes if it meets either threshold; an integer output must be exact.
+        """
+
+        def declare(function: Hook) -> Hook:
+            self.declared_reference = Reference(function, snr_db, atol)
+            return function
+
+        return declare if function is None else declare(function)
+
+    def sample(self, function: Hook, /) -> Hook:
+        """Declare a function that makes some of the inputs, from `rng` and the parameters that it names."""
+        self.declared_sample = function
+        return function
+
+    def findings(self, function: Hook, /) -> Hook:
+        """Declare a function that turns `inputs`, `outputs` and `simulated` into lines for the receipt."""
+        self.declared_findings = function
+        return function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise HvxError(
+            f"{self.name} is a kernel, which runs on the DSP and cannot be called",
+            location=user_location(),
+            hint=f"Run it with hx.load({self.name}.build()), or share code through plain functions.",
+        )
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+    def _options(self, parameters: dict[str, Any]) -> Options:
+        """Takes the reserved names out of `parameters`."""
+        target = parameters.pop("target", None) or Target()
+        if not isinstance(target, Target):
+            target = Target.parse(str(target))
+        if self.needs_ieee_fp:
+            target = Target(target.arch, ieee_fp=True)
+        reserved = {name: parameters.pop(name) for name in ("threads", "power", "opt") if name in parameters}
+        return Options(target, convention=self.convention, **reserved)
+
+
+def each_capacity(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """One set of parameter values for each capacity, smallest first."""
+    frames = values.get("frames")
+    if not isinstance(frames, tuple):
+        return [dict(values)]
+    if not 1 <= len(set(frames)) <= MAX_CAPACITIES:
+        raise HvxError(f"frames has {len(set(frames))} capacities, but must have 1..{MAX_CAPACITIES}")
+    return [{**values, "frames": capacity} for capacity in sorted(set(frames))]
+
+
+def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
+    """Call a user's function with those of `available` that it names."""
+    wanted = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted):
+        return function(**available)
+    for parameter in wanted:
+        if parameter.name not in available and parameter.default is parameter.empty:
+            raise HvxError(
+                f"{function.__name__} asks for {parameter.name}, but can have only {', '.join(available)}"
+            )
+    return function(**{p.name: available[p.name] for p in wanted if p.name in available})
+
+
+@overload
+def kernel(function: Callable[..., object], /) -> Kernel: ...
+@overload
+def kernel(
+    *,
+    choices: Mapping[str, Sequence[object]] | None = None,
+    ieee_fp: bool = False,
+    convention: str = "standard",
+) -> Callable[[Callable[..., object]], Kernel]: ...
+def kernel(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    choices: Mapping[str, Sequence[object]] | None = None,
+    ieee_fp: bool = False,
+    convention: str = "standard",
+) -> Kernel | Callable[[Callable[..., object]], Kernel]:
+    """Make a kernel of a function that takes a Builder, then its parameters.
+
+    `choices` are the values that `hvx tune` may try. `ieee_fp` says that the kernel cannot be built
+    without the IEEE-result instructions. `convention` is "standard" or "kokoro".
+    """
+    make = functools.partial(Kernel, choices=choices, ieee_fp=ieee_fp, convention=convention)
+    return make if function is None else make(function)
