@@ -30,6 +30,8 @@ _AT_PAGESZ, _AT_RANDOM = 6, 25
 class Process(Machine):
     """A machine that holds one program, and is the kernel beneath it."""
 
+    _MARKS_WRITES = False
+
     def execute(
         self, source: Source, arguments: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, stderr: BinaryIO
     ) -> tuple[int, int, int]:

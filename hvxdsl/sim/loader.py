@@ -58,8 +58,7 @@ def file_type(content: bytes, name: str) -> int:
         raise HvxError(f"{name} is not an ELF file")
     if len(content) < 52:
         raise damaged(name, "it ends inside its header")
-    kind: int
-    kind, machine = struct.unpack_from("<HH", content, 16)
+    kind, machine = (int.from_bytes(content[at : at + 2], "little") for at in (16, 18))
     if content[4:6] != b"\x01\x01" or machine != _EM_HEXAGON:
         raise HvxError(f"{name} is an ELF file for another processor, not for Hexagon")
     if kind not in (ET_REL, ET_EXEC, ET_DYN):

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 from hvxdsl.sim import abi, loader
 from hvxdsl.sim.engine.plan import Dialect, IeeeMode
+from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import slot
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall
@@ -34,6 +35,7 @@ DEFAULT_PACKET_BUDGET = 4_000_000_000
 _FIRST_NEW_QFLOAT_ARCH = 79
 
 Source = str | os.PathLike[str] | bytes
+_Machine = TypeVar("_Machine", bound="Machine")
 
 
 def _to_stderr(message: str) -> None:
@@ -45,6 +47,8 @@ class Machine:
 
     One Python thread at a time may use it. It stays usable after a fault.
     """
+
+    _MARKS_WRITES = True
 
     def __init__(
         self,
@@ -76,15 +80,14 @@ class Machine:
             self._memory,
             Dialect(ieee_fp, strict_alignment),
             self._locate,
-            profile=profile,
-            cache_model=cache_model,
+            RegionOptions(strict_alignment, profile, cache_model, self._MARKS_WRITES),
         )
         self._processor.trace = trace
         self._images: dict[Module, Image] = {}
         self._bound: dict[str, int | None] = {}
         self._idle_stacks: list[Buffer] = []
 
-    def __enter__(self) -> Machine:
+    def __enter__(self: _Machine) -> _Machine:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -136,7 +136,8 @@ class _ObjectLoader:
         groups.sort(key=lambda group: not group[1] & SH_FLAGS.SHF_EXECINSTR)
 
         offsets: dict[Any, int] = {}
-        spans, end = [], 0
+        spans: list[tuple[int, int]] = []
+        end = 0
         for _, _, members in groups:
             start = end = round_up(end + PAGE, PAGE) if spans else 0
             for key, size, alignment, _ in members:

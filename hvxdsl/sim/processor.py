@@ -41,14 +41,12 @@ class Processor:
         memory: Memory,
         dialect: Dialect,
         locate: Callable[[SimulationError, int], None],
-        *,
-        profile: bool,
-        cache_model: bool,
+        options: RegionOptions,
     ) -> None:
         self.memory = memory
         self.graph = Graph(self._plan_or_none, memory.host_address)
-        self.optimiser = Optimiser(self.graph, RegionOptions(dialect.strict_alignment, profile, cache_model))
-        self.cache = CacheModel() if cache_model else None
+        self.optimiser = Optimiser(self.graph, options)
+        self.cache = CacheModel() if options.cache_model else None
         self.threads: list[Thread] = []
         self.current: Thread | None = None
         self.packets = 0
@@ -215,8 +213,8 @@ class Processor:
         access = "write" if write else "read"
         message = f"aligned {access} of {size} bytes at {{place}}, which is unaligned by {address % size}"
         is_vector = size == state.VECTOR_BYTES
-        hint = "A phone would silently round the address down. Align it, or use vmemu." if is_vector else None
-        raise self.memory.fault_at("misaligned", address, message, hint)
+        advice = "A phone would silently round the address down. Align it, or use vmemu."
+        raise self.memory.fault_at("misaligned", address, message, advice if is_vector else None)
 
     def _arrive(self, thread: Thread, node: Node) -> None:
         if node.address == RETURN_ADDRESS:

@@ -40,7 +40,7 @@ def lanes(vector: NDArray[np.uint8], lane_type: str) -> NDArray[Any]:
         )
         return decoded
     if lane_type == "bf":
-        return (vector.view("<u2").astype("<u4") << 16).view("<f4")
+        return (vector.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if lane_type not in _LANES:
         raise HvxError(f"unknown lane type {lane_type!r}: use one of {', '.join([*_LANES, 'bf', *_QFLOATS])}")
     return vector.view(_LANES[lane_type])

@@ -25,10 +25,13 @@ def _end_loop(emitter: Emitter, start: Control, count: Control) -> None:
 
 def end_loop0(emitter: Emitter) -> None:
     # After `p3 = spNloop0`, USR counts the trips until p3 becomes true.
-    status = emitter.read("C", Control.USR, new=True)
-    warming = status.field(_LPCFG_SHIFT, 2)
-    emitter.write("P", 3, emitter.ir.constant(U8, 0xFF), warming.eq(1))
-    emitter.write("C", Control.USR, status - (warming.ne(0).to(U32) << _LPCFG_SHIFT))
+    status_slot, p3_slot = state.slot("C", Control.USR), state.slot("P", 3)
+    status = emitter.field(status_slot, U32)
+    warming = status & 3 << _LPCFG_SHIFT
+    with emitter.only_if(warming.ne(0)):
+        emitter.set_field(status_slot, status - (1 << _LPCFG_SHIFT))
+        emitter.set_field(p3_slot, emitter.field(p3_slot, U8) | warming.eq(1 << _LPCFG_SHIFT).mask(U8))
+    emitter.reload(status_slot, p3_slot)
     _end_loop(emitter, Control.SA0, Control.LC0)
 
 

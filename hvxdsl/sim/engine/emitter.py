@@ -49,6 +49,7 @@ class Emitter(Context):
         self.ir = Builder()
         self.block = "entry"
         self.strict = strict
+        self.marks_writes = True
         self.uses_memory = False
         self.reads_counters = False
         self.traps = False
@@ -78,6 +79,9 @@ class Emitter(Context):
     @abstractmethod
     def has_branched(self) -> Value:
         """A BOOL: has a branch of this packet been taken?"""
+
+    def reload(self, *slots: int) -> None:
+        """Note that these slots were changed by `set_field`, and not by `put`."""
 
     def run(self, action: Action) -> None:
         action(self)
@@ -231,7 +235,8 @@ class Emitter(Context):
                 self.stop_unless(inside, code, address)
                 self._touch(address, size)
                 self.deposit(data, value)
-                self.deposit(marks, value.like(-1))
+                if self.marks_writes:
+                    self.deposit(marks, value.like(-1))
                 return
             whole, bytewise, done = (self.ir.fresh() for _ in range(3))
             self.branch_likely(inside, whole, bytewise)
@@ -246,7 +251,8 @@ class Emitter(Context):
             self.start(whole)
             self._touch(address, size)
             self.deposit(data, value & mask | self.fetch(data, value.type) & ~mask)
-            self.deposit(marks, self.fetch(marks, value.type) | mask)
+            if self.marks_writes:
+                self.deposit(marks, self.fetch(marks, value.type) | mask)
             self.line(f"br label %{done}")
             self.start(done)
 

@@ -17,8 +17,8 @@ from hvxdsl.sim.engine.region import RegionOptions, compile_region
 
 @dataclass(frozen=True)
 class Thresholds:
-    # Packets between two looks at the heat.
-    interval: int = 1 << 20
+    # Dispatches between two looks at the heat.
+    interval: int = 1 << 19
     warm: int = 2_000
     # Dispatches that take as long as compiling one packet.
     break_even: int = 40_000
@@ -35,6 +35,7 @@ class Optimiser:
         self._graph = graph
         self._options = options
         self._unreviewed = 0
+        self._reviewed_heat = 0
         # For each entry, its region's nodes, and the links that must live as long as it can be entered.
         self._members: dict[Node, frozenset[Node]] = {}
         self._links: dict[Node, object] = {}
@@ -42,9 +43,14 @@ class Optimiser:
 
     def note(self, packets: int) -> None:
         self._unreviewed += packets
-        if self._unreviewed >= self.thresholds.interval:
-            self._unreviewed = 0
+        if self._unreviewed < self.thresholds.interval:
+            return
+        self._unreviewed = 0
+        # Once regions do the work, packets go by without dispatches, and there is nothing to review.
+        heat = self._graph.node_table["heat"][: len(self._graph.nodes)]
+        if heat.sum() >= self._reviewed_heat + self.thresholds.interval:
             self._review()
+            self._reviewed_heat = int(heat.sum())
 
     def discard_regions(self) -> None:
         self._graph.node_table["region"][: len(self._graph.nodes)] = 0

@@ -19,6 +19,9 @@ from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64
 
 # A stop's code, the branch taken and the node's link share one word on the way out.
 _TAKEN_SHIFT, _LINK_SHIFT = 16, 32
+# One addition does all the counting: the tally has the cycles since entry in its low half, and the packets
+# less their limit in its high half, so that it is negative until the limit is reached.
+_ONE_PACKET = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class RegionOptions:
     strict_alignment: bool
     count_edges: bool
     cache_model: bool
+    # Whether anyone can ask which bytes are unwritten. Nobody can in a static program.
+    marks_writes: bool
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,16 @@ class Region:
 
 @dataclass
 class _Path:
-    """What is known on the way from the last join: slots' values, and counts that are yet to be added."""
+    """What is known on the way from the last join: slots' values, and what is yet to be tallied."""
 
     values: dict[int, Value] = field(default_factory=dict)
-    packets: int = 0
-    cycles: int = 0
+    tally: int = 0
 
 
 class _RegionEmitter(Emitter):
     def __init__(self, nodes: Sequence[Node], options: RegionOptions) -> None:
         super().__init__(options.strict_alignment)
+        self.marks_writes = options.marks_writes
         self._options = options
         self._numbers = {node: number for number, node in enumerate(nodes)}
         self.links = [node.index for node in nodes]
@@ -85,6 +90,10 @@ class _RegionEmitter(Emitter):
         if slot < state.PACKET_LOCAL:
             self.set_field(slot, value)
 
+    def reload(self, *slots: int) -> None:
+        for slot in slots:
+            self._path.values.pop(slot, None)
+
     def _exit_from_here(self, outcome: int, address: str) -> None:
         self._exits.append((self.block, outcome | self._numbers[self._node] << _LINK_SHIFT, address))
 
@@ -109,9 +118,8 @@ class _RegionEmitter(Emitter):
 
     def emit(self) -> str:
         self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
-        for name, offset in (("%packets", state.PACKETS), ("%cycles", state.CYCLES)):
-            self.line(f"{name} = alloca i64")
-            self.deposit(name, self.field(offset, U64), 8)
+        self.line("%tally = alloca i64")
+        self.deposit("%tally", self.field(state.PACKETS, U64) - self.field(state.PACKET_LIMIT, U64) << 32, 8)
         labels = [f"n{self._numbers[node]}" for node in self.entries]
         cases = " ".join(f"i32 {way}, label %{label}" for way, label in enumerate(labels) if way)
         self.line(f"switch i32 %way, label %{labels[0]} [{cases}]")
@@ -133,7 +141,7 @@ class _RegionEmitter(Emitter):
             self._arguments = dict(zip(handler.bindings, arguments, strict=True))
             self._constants = handler.constants
             self.run(handler.action)
-        self._path.packets += 1
+        self._path.tally += _ONE_PACKET
         for target, when, taken in self._branches:
             if when is None:
                 self._emit_outcome(taken, target)
@@ -161,9 +169,12 @@ class _RegionEmitter(Emitter):
         elif edges:
             self._follow(edges[0])
             return
-        self._add("%packets", self._path.packets)
-        self._add("%cycles", self._path.cycles)
-        self._exit_from_here(taken << _TAKEN_SHIFT, "0" if target is None else target.ref)
+        self._leave(self._path.tally, taken, "0" if target is None else target.ref)
+
+    def _leave(self, tally: int, taken: int, target: str) -> None:
+        """Have the dispatcher follow the edge."""
+        self._add("%tally", tally)
+        self._exit_from_here(taken << _TAKEN_SHIFT, target)
         self.line("br label %exit")
 
     def _add(self, counter: str, amount: int) -> Value:
@@ -174,24 +185,23 @@ class _RegionEmitter(Emitter):
     def _follow(self, edge: Edge) -> None:
         path, node, cycles = self._path, edge.target, sum(edge.cost)
         label = f"n{self._numbers[node]}"
-        if node in self._joins:
-            packets = self._add("%packets", path.packets)
-            self._add("%cycles", path.cycles)
-            # Every loop has an edge that goes no further forward, so looking here bounds the run.
-            if node.address <= edge.source.address:
-                self._exit_unless(packets < self.field(state.PACKET_LIMIT, U64), edge)
-            self._add("%cycles", cycles)
+        if node not in self._joins:
+            self._work.append((label, node, _Path(dict(path.values), path.tally + cycles)))
+        elif node.address > edge.source.address:
+            self._add("%tally", path.tally + cycles)
         else:
-            self._work.append((label, node, _Path(dict(path.values), path.packets, path.cycles + cycles)))
+            # Every loop has an edge that goes no further forward, so looking here bounds the run.
+            onward, pause = self.ir.fresh(), self.ir.fresh()
+            self.branch_likely(self._add("%tally", path.tally + cycles).signed < 0, onward, pause)
+            self.start(pause)
+            self._leave(-cycles, edge.taken, str(node.address))
+            self.start(onward)
         if self._options.count_edges:
             index = self.fetch(self.pointer("%links", 4 * len(self.links)), U32, 4)
             self.links.append(edge.index)
             row = self.pointer("%edges", index * runtime.EDGE.itemsize)
             self._add(self.pointer(row, runtime.EDGE_COUNT), 1)
         self.line(f"br label %{label}")
-
-    def _exit_unless(self, condition: Value, edge: Edge) -> None:
-        self.stop_unless(condition, edge.taken << _TAKEN_SHIFT, self.ir.constant(U32, edge.target.address))
 
     def _emit_exit(self) -> None:
         self.start("exit")
@@ -204,8 +214,9 @@ class _RegionEmitter(Emitter):
         self.set_field(state.FAULT_ADDRESS, address)
         self.set_field(state.TAKEN, outcome.to(U32) >> _TAKEN_SHIFT)
         self.set_field(state.NODE, self.fetch(self.pointer("%links", outcome >> _LINK_SHIFT << 2), U32, 4))
-        self.set_field(state.PACKETS, self.fetch("%packets", U64, 8))
-        self.set_field(state.CYCLES, self.fetch("%cycles", U64, 8))
+        tally = self.fetch("%tally", U64, 8)
+        self.set_field(state.PACKETS, self.field(state.PACKET_LIMIT, U64) + (tally.signed >> 32))
+        self.set_field(state.CYCLES, self.field(state.CYCLES, U64) + (tally & _ONE_PACKET - 1))
         self.line(f"ret {outcome.to(U32) & (1 << _TAKEN_SHIFT) - 1}")
 
 
