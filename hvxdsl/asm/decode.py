@@ -97,7 +97,7 @@ def new_value(producer: Instruction, odd: int, file: str | None) -> int | None:
     if file == "R" and (form.loads or form.stores) and operand.name in ("Rx", "Re"):
         return None
     if len(results) == 2 and file == "V":
-        return results[odd][1]
+        return results[1 - odd][1]
     if operand.width == 2:
         return value ^ odd
     return None if odd else value

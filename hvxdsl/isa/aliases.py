@@ -35,12 +35,14 @@ def _table_index(size: int, destination: int, source: int, width: int, offset: i
     return f"S2_tableidx{'bhwd'[size]}", (destination, source, width, offset - size)
 
 
-def _pair_constant(destination: int, value: int) -> _Choice:
-    high = value >> 32
-    low = (value + (1 << 31) & 0xFFFF_FFFF) - (1 << 31)
-    if -128 <= high < 128 and not -128 <= low < 128:
-        return "A4_combineii", (destination, high, low & 0xFFFF_FFFF)
-    return "A2_combineii", (destination, high, low)
+def _pair_constant(destination: Value, value: Value, extended: bool) -> _Choice:
+    if not isinstance(value, int):
+        return "A4_combineii", (destination, 0, value)
+    if -128 <= value < 128 and not extended:
+        return "A2_combineii", (destination, value >> 32, value)
+    if not -(1 << 39) <= value < 1 << 39:
+        raise OperandError(1, f"a pair's constant is {value}, but must be {-(1 << 39)}..{(1 << 39) - 1}")
+    return "A4_combineii", (destination, value >> 32, value & 0xFFFF_FFFF)
 
 
 def _multiply(destination: int, source: int, value: int) -> _Choice:
@@ -61,7 +63,6 @@ _COMPUTED: dict[str, Callable[..., _Choice]] = {
     "M2_vrcmpys_acc_s1": partial(_register_as_pair, "M2_vrcmpys_acc_s1_{1}", 2),
     "M2_vrcmpys_s1": partial(_register_as_pair, "M2_vrcmpys_s1_{1}", 2),
     "M2_vrcmpys_s1rp": partial(_register_as_pair, "M2_vrcmpys_s1rp_{1}", 2),
-    "A2_tfrpi": _pair_constant,
     "C2_cmpgei": lambda predicate, source, value: ("C2_cmpgti", (predicate, source, value - 1)),
     "C2_cmpgeui": _at_least_unsigned,
     "M2_mpysmi": _multiply,
@@ -73,12 +74,12 @@ _COMPUTED: dict[str, Callable[..., _Choice]] = {
 }
 
 
-def _choose(alias: Alias, values: tuple[Value, ...]) -> _Choice:
+def _choose(alias: Alias, values: tuple[Value, ...], extended: bool) -> _Choice:
+    if alias.name == "A2_tfrpi":
+        return _pair_constant(values[0], values[1], extended)
     for index, value in enumerate(values):
         if isinstance(value, Symbolic):
-            if alias.name != "A2_tfrpi":
-                raise OperandError(index, f"`{alias.syntax}` needs a constant here")
-            return "A4_combineii", (values[0], 0, value)
+            raise OperandError(index, f"`{alias.syntax}` needs a constant that is known at this line")
     return _COMPUTED[alias.name](*values)
 
 
@@ -91,7 +92,7 @@ def expand(alias: Alias, values: tuple[Value, ...], extended: bool = False) -> I
             offset if index is None else _plus(values[index], offset) for index, offset in alias.sources
         )
         return Instruction(alias.form, tuple(mapped), extended)
-    name, chosen = _choose(alias, values)
+    name, chosen = _choose(alias, values, extended)
     form = table().forms[name]
     try:
         check_values(form, chosen, extended)

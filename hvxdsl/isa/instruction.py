@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from typing import ClassVar
 
 from hvxdsl.errors import HvxError, user_location
 from hvxdsl.isa.form import Form, Operand, Spelling
@@ -17,10 +18,7 @@ class Symbolic:
     """An immediate that is not known until the code is laid out."""
 
     __slots__ = ()
-
-    def render(self, operand: Operand) -> str:
-        """Its text as the value of `operand`, without any `#`."""
-        return str(self)
+    extends: ClassVar[bool] = True  # Whether it may have an extender.
 
 
 class Label(Symbolic):
@@ -36,10 +34,6 @@ class Label(Symbolic):
 
     def __repr__(self) -> str:
         return f"Label({self.name!r})"
-
-    def render(self, operand: Operand) -> str:
-        # Besides branches, only `add(pc,##label@PCREL)` takes a label.
-        return self.name if operand.pc_relative else f"{self.name}@PCREL"
 
 
 Value = int | Symbolic
@@ -71,6 +65,11 @@ def describe_operand(spelling: Spelling, operand: Operand) -> str:
     return f"#{operand.name} of `{spelling.syntax}`"
 
 
+def takes_label(spelling: Spelling, operand: Operand) -> bool:
+    """Whether the operand can hold a label's distance from the packet, and so needs no linker."""
+    return operand.pc_relative or (spelling.name == "C4_addipc" and operand.file is None)
+
+
 def _refuse_immediate(spelling: Spelling, index: int, value: int) -> OperandError:
     operand = spelling.operands[index]
     subject = f"{describe_operand(spelling, operand)} is {value if abs(value) < 1 << 64 else 'enormous'}"
@@ -90,9 +89,8 @@ def check_values(spelling: Spelling, values: tuple[Value, ...], extended: bool =
     """Raise OperandError unless every value is encodable, if need be with an extender."""
     for index, (operand, value) in enumerate(zip(spelling.operands, values, strict=True)):
         if not isinstance(value, int):
-            if not (operand.extendable or operand.pc_relative) and isinstance(value, Label):
-                raise OperandError(index, f"{describe_operand(spelling, operand)} cannot be a label")
-        elif operand.file is not None:
+            continue
+        if operand.file is not None:
             if value not in operand.register_bits:
                 given = register_name(operand.file, value, operand.width)
                 legal = describe_registers(operand.file, operand.choices, operand.width)
@@ -124,7 +122,8 @@ def render(spelling: Spelling, values: tuple[Value, ...], extended: bool = False
         if isinstance(value, int):
             fields.append(f"{prefix}{value:#x}" if operand.pc_relative else f"{prefix}{value}")
         else:
-            fields.append(prefix + value.render(operand))
+            is_distance = isinstance(value, Label) and spelling.name == "C4_addipc"
+            fields.append(f"{prefix}{value}" + "@PCREL" * is_distance)
     return spelling.template.format(*fields)
 
 
@@ -151,7 +150,9 @@ class Instruction:
         operand, value = form.operands[index], self.values[index]
         if operand.pc_relative:
             return False
-        return not isinstance(value, int) or not (operand.holds(value) or operand.holds(operand.wrap(value)))
+        if not isinstance(value, int):
+            return value.extends
+        return not (operand.holds(value) or operand.holds(operand.wrap(value)))
 
     def with_extender(self) -> Instruction:
         """The same instruction with `##`."""

@@ -11,7 +11,6 @@ from tools.recover.forms import statement
 from tools.recover.operands import Record
 
 _PROBES = 6
-_S32 = {"minimum": -512, "maximum": 511, "extendable": True}
 # Aliases whose values choose the form (see hvxdsl/isa/aliases.py), with the ranges of their immediates.
 _COMPUTED: dict[str, list[Record]] = {
     "A2_addsp": [],
@@ -19,10 +18,10 @@ _COMPUTED: dict[str, list[Record]] = {
     "M2_vrcmpys_acc_s1": [],
     "M2_vrcmpys_s1": [],
     "M2_vrcmpys_s1rp": [],
-    "A2_tfrpi": [{**_S32, "minimum": -128, "maximum": 127}],
-    "C2_cmpgei": [{**_S32, "minimum": -511, "maximum": 512}],
-    "C2_cmpgeui": [{"maximum": 512, "extendable": True}],
-    "M2_mpysmi": [{**_S32, "minimum": -255, "maximum": 255}],
+    "A2_tfrpi": [{"extendable": True, "minimum": -128, "maximum": 127}],
+    "C2_cmpgei": [{"minimum": -128, "maximum": 127}],
+    "C2_cmpgeui": [{"maximum": 255}],
+    "M2_mpysmi": [{"extendable": True, "minimum": -255, "maximum": 255}],
     "S2_asr_i_p_rnd_goodsyntax": [{"maximum": 63}],
     "S2_asr_i_r_rnd_goodsyntax": [{"maximum": 31}],
     "S5_asrhub_rnd_sat_goodsyntax": [{"maximum": 15}],

@@ -34,7 +34,7 @@ struct Dumper {
   MCAsmInfo *asmInfo = target->createMCAsmInfo(*registers, triple, options);
   MCSubtargetInfo *subtarget = target->createMCSubtargetInfo(triple, "hexagonv81", "+hvxv81");
   MCContext context{triple, asmInfo, registers, subtarget};
-  MCInstPrinter *printer = target->createMCInstPrinter(triple, 0, *asmInfo, *instructions, *registers);
+  std::unique_ptr<MCInstPrinter> printer = newPrinter();
   MCCodeEmitter *emitter = target->createMCCodeEmitter(*instructions, context);
   std::map<std::string, unsigned> opcodeNamed, registerNamed;
 
@@ -43,6 +43,10 @@ struct Dumper {
       opcodeNamed[instructions->getName(opcode).str()] = opcode;
     for (unsigned number = 1; number < registers->getNumRegs(); ++number)
       registerNamed[registers->getName(number)] = number;
+  }
+
+  std::unique_ptr<MCInstPrinter> newPrinter() {
+    return std::unique_ptr<MCInstPrinter>(target->createMCInstPrinter(triple, 0, *asmInfo, *instructions, *registers));
   }
 
   MCOperand constant(int64_t value) { return MCOperand::createExpr(MCConstantExpr::create(value, context)); }
@@ -78,7 +82,8 @@ struct Dumper {
     }
     std::string result;
     raw_string_ostream stream(result);
-    printer->printInst(&instruction, 0, "", *subtarget, stream);
+    // A printer remembers that it has seen an extender, so each opcode gets a new one.
+    newPrinter()->printInst(&instruction, 0, "", *subtarget, stream);
     return result;
   }
 

@@ -1,0 +1,298 @@
+"""Builds code from packets of exact instructions."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hvxdsl.asm.decode import endloop_suffix
+from hvxdsl.asm.diagnostics import AssemblyError
+from hvxdsl.asm.expression import Symbol, combine
+from hvxdsl.asm.features import unsupported
+from hvxdsl.asm.objectfile import ObjectFile
+from hvxdsl.asm.packet import NO_LOOP, Packet
+from hvxdsl.asm.rules import PacketError
+from hvxdsl.asm.unit import Unit
+from hvxdsl.errors import HvxError, Location, user_location
+from hvxdsl.files import write_file
+from hvxdsl.isa import Instruction, Label, Target
+from hvxdsl.isa.instruction import takes_label
+
+_LOOPS: dict[object, tuple[bool, bool]] = {
+    None: NO_LOOP,
+    0: (True, False),
+    1: (False, True),
+    (0,): (True, False),
+    (1,): (False, True),
+    (0, 1): (True, True),
+    (1, 0): (True, True),
+}
+_SYMBOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.$]*")
+_BYTES_PER_LINE = 16
+
+
+class PacketWarning(UserWarning):
+    """A packet that assembles, although the manuals forbid it or leave it undefined."""
+
+
+@dataclass(slots=True)
+class _Packet:
+    instructions: Sequence[Instruction]
+    packet: Packet
+    where: Location | None  # For errors.
+    location: Location | None
+    locations: Sequence[Location | None] | None
+    is_symbolic: bool
+
+
+@dataclass(frozen=True)
+class _Alignment:
+    boundary: int
+
+
+@dataclass(frozen=True)
+class _Export:
+    name: str
+
+
+def _fail(message: str, hint: str | None = None) -> HvxError:
+    return HvxError(message, location=user_location(), hint=hint)
+
+
+class Function:
+    """Packets, labels and data in one `.text` section, which begins with the global symbol `name`."""
+
+    def __init__(self, name: str, target: Target | str | None = None) -> None:
+        self.name = name
+        self.target = Target.parse(target) if isinstance(target, str) else target or Target()
+        self._items: list[_Packet | Symbol | _Alignment | _Export | bytes] = []
+        self._labels: dict[Label, bool] = {}  # Whether each is bound.
+        self._exports: set[str] = set()
+        self._finished: ObjectFile | None = None
+        self._offsets: list[int] = []
+        self.export(name)
+
+    def _add(self, item: _Packet | Symbol | _Alignment | _Export | bytes) -> None:
+        self._items.append(item)
+        self._finished = None
+
+    def label(self, name: str | None = None) -> Label:
+        """A new label, to use before or after `bind` places it. The name only helps the reader."""
+        readable = re.sub(r"[^A-Za-z0-9_]", "_", f"{name}_") if name else ""
+        label = Symbol(f".L{readable}{len(self._labels)}")
+        self._labels[label] = False
+        return label
+
+    def _own(self, label: object) -> Symbol:
+        if not isinstance(label, Symbol) or label not in self._labels:
+            raise _fail(f"{label!r} is no label of {self.name}", "Get labels from this function's label().")
+        return label
+
+    def bind(self, label: Label) -> None:
+        """Put a label before whatever comes next."""
+        if self._labels[self._own(label)]:
+            raise _fail(f"the label {label} is already bound")
+        self._labels[label] = True
+        self._add(self._own(label))
+
+    def export(self, name: str) -> None:
+        """Begin a global function here."""
+        if not isinstance(name, str) or not _SYMBOL_NAME.fullmatch(name):
+            raise _fail(f"{name!r} cannot name a symbol", "Use ASCII letters, digits and underscores.")
+        if name in self._exports:
+            raise _fail(f"the symbol {name} is already defined")
+        self._exports.add(name)
+        self._add(_Export(name))
+
+    def _check(self, instruction: Instruction) -> bool:
+        """Whether it names a label."""
+        if not isinstance(instruction, Instruction):
+            raise _fail(f"a packet holds instructions, not {instruction!r}")
+        form = instruction.form
+        if not self.target.supports(form):
+            error = unsupported(form, str(instruction), self.target)
+            raise PacketError(instruction, error.message, error.hint)
+        has_label = False
+        for index, value in enumerate(instruction.values):
+            if not isinstance(value, int):
+                self._own(value)
+                if not takes_label(form, form.operands[index]):
+                    raise PacketError(instruction, f"`{form.syntax}` takes no label")
+                has_label = True
+        return has_label
+
+    def packet(
+        self,
+        *instructions: Instruction,
+        endloop: int | tuple[int, ...] | None = None,
+        mem_noshuf: bool = False,
+        location: Location | None = None,
+        locations: Sequence[Location | None] | None = None,
+    ) -> None:
+        """Add a packet, which may end hardware loop 0, 1 or both. It is checked at once.
+
+        `location` says where it came from, for errors and `line_table`. `locations` has one for each instruction.
+        """
+        loops = _LOOPS.get(endloop) if isinstance(endloop, int | tuple | None) else None
+        if loops is None or isinstance(endloop, bool):
+            raise _fail(f"endloop is {endloop!r}, but must be 0, 1, (0, 1) or None")
+        if not instructions and loops == NO_LOOP:
+            return
+        try:
+            is_symbolic = any([self._check(instruction) for instruction in instructions])  # noqa: C419
+            packet = Packet(instructions, self.target.arch, loops, mem_noshuf)
+            packet.words()
+        except HvxError as error:
+            culprit = getattr(error, "culprit", None)
+            own = [
+                at for each, at in zip(instructions, locations or (), strict=False) if each is culprit and at
+            ]
+            place = own[0] if own else location or user_location()
+            raise HvxError(error.message, location=place, hint=error.hint) from None
+        for _, text in packet.hazards:
+            warnings.warn(text, PacketWarning, stacklevel=2)
+        where = location or next(filter(None, locations or ()), None) or user_location()
+        self._add(_Packet(instructions, packet, where, location, locations, is_symbolic))
+
+    def align(self, boundary: int) -> None:
+        """Fill with nops up to a multiple of `boundary` bytes."""
+        if not isinstance(boundary, int) or boundary < 1 or boundary & boundary - 1:
+            raise _fail(f"the alignment is {boundary!r}, but must be a power of 2")
+        self._add(_Alignment(boundary))
+
+    def data(self, content: bytes) -> None:
+        """Add constants. Reach them with a label and `scalar.R_add_pc_I`."""
+        if not isinstance(content, bytes | bytearray | memoryview):
+            raise _fail(f"data must be bytes, not {type(content).__name__}")
+        self._add(bytes(content))
+
+    def _lay_out(self) -> ObjectFile:
+        unit = Unit(self.target, self_contained=True)
+        text = unit.text
+        exports, places = [], []
+        for item in self._items:
+            if isinstance(item, _Packet):
+                places.append(Symbol(""))
+                text.bind(places[-1])
+                # Layout extends and pads packets, and more code may change its decisions.
+                unit.add_packet(item.packet.copy(), text, item.where, item.is_symbolic)
+            elif isinstance(item, Symbol):
+                item.section = None
+                unit.bind(item, text, None)
+            elif isinstance(item, _Export):
+                exports.append(Symbol(item.name))
+                unit.bind(exports[-1], text, None)
+            elif isinstance(item, _Alignment):
+                text.align(item.boundary, None)
+            else:
+                text.add_bytes(item)
+        for symbol, end in zip(exports, [*exports[1:], unit.here(text)], strict=True):
+            symbol.binding, symbol.kind, symbol.size = "GLOBAL", "FUNC", combine("-", end, symbol)
+        for label, where in unit.symbols.items():
+            if self._labels.get(label) is False:
+                location = where if isinstance(where, Location) else None
+                raise HvxError(
+                    f"the label {label} is never bound", location=location, hint="Place it with bind()."
+                )
+        try:
+            finished = unit.finish()
+        except AssemblyError as error:
+            raise HvxError(error.message, location=error.location, hint=error.hint) from None
+        self._offsets = [place.address for place in places]
+        for item, offset in zip(self._packets(), self._offsets, strict=True):
+            if offset % 4:
+                message = f"this packet would begin at byte {offset}, which is no multiple of 4"
+                raise HvxError(message, location=item.where, hint="Call align(4) after data().")
+        return finished
+
+    def _packets(self) -> list[_Packet]:
+        return [item for item in self._items if isinstance(item, _Packet)]
+
+    def _object(self) -> ObjectFile:
+        if self._finished is None:
+            self._finished = self._lay_out()
+        return self._finished
+
+    def encode(self) -> bytes:
+        """The code, with far branches extended. It runs at any address that keeps its alignment."""
+        return self._object().text
+
+    def offset(self, label: Label) -> int:
+        """A bound label's distance from the start, as the code now stands."""
+        if not self._labels[self._own(label)]:
+            raise _fail(f"the label {label} is never bound", "Place it with bind().")
+        self._object()
+        return self._own(label).address
+
+    def line_table(self) -> list[tuple[int, Location]]:
+        """Offsets in rising order, each with the `location` that was given for the words from there on."""
+        self._object()
+        rows: list[tuple[int, Location]] = []
+        for item, offset in zip(self._packets(), self._offsets, strict=True):
+            own = {id(each): at for each, at in zip(item.instructions, item.locations or (), strict=False)}
+            for member in item.packet.members:
+                location = own.get(id(member.source)) or item.location
+                if location is not None and (not rows or rows[-1][1] != location):
+                    rows.append((offset, location))
+                offset += 4 + 4 * member.extended
+        return rows
+
+    def _packet_text(self, item: _Packet, offset: int) -> str:
+        statements, remarks = [], []
+        for instruction in item.instructions:
+            label = instruction.values[-1] if instruction.form.name == "C4_addipc" else None
+            if isinstance(label, Symbol):
+                # llvm-mc would leave `label@PCREL` to a linker.
+                instruction = Instruction(
+                    instruction.form, (instruction.values[0], label.address - offset), True
+                )
+                remarks.append(f"  // the address of {label}")
+            statements.append(str(instruction))
+        suffix = endloop_suffix(*item.packet.loops) + ":mem_noshuf" * item.packet.keeps_memory_order
+        return "\t{ " + "\n\t  ".join(statements) + " }" + suffix + "".join(remarks)
+
+    def assembly(self) -> str:
+        """Text from which llvm-mc, or `hvx asm`, makes the bytes of `encode`."""
+        self._object()
+        options = " ".join(self.target.llvm_options)
+        lines = [f"// Generated by hvxdsl. Assemble with: llvm-mc {options} -filetype=obj", "\t.text"]
+        offsets = iter(self._offsets)
+        current = None
+        for item in [*self._items, _Export("")]:
+            if isinstance(item, _Packet):
+                lines.append(self._packet_text(item, next(offsets)))
+            elif isinstance(item, Symbol):
+                lines.append(f"{item}:")
+            elif isinstance(item, _Export):
+                lines += [f"\t.size {current}, .-{current}"] * (current is not None)
+                current = item.name
+                lines += [f"\t.globl {current}", f"\t.type {current},@function", f"{current}:"] * bool(
+                    current
+                )
+            elif isinstance(item, _Alignment):
+                lines.append(f"\t.balign {item.boundary}")
+            else:
+                rows = (
+                    item[start : start + _BYTES_PER_LINE] for start in range(0, len(item), _BYTES_PER_LINE)
+                )
+                lines += ["\t.byte " + ",".join(f"{byte:#04x}" for byte in row) for row in rows]
+        return "\n".join(lines) + "\n"
+
+    def object_file(self) -> bytes:
+        """A relocatable ELF object."""
+        from hvxdsl.elf.object_writer import write_object
+
+        return write_object(self._object())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the form that the suffix names: .o, .so, .bin or .s."""
+        from hvxdsl.elf.object_output import object_bytes
+
+        if Path(path).suffix.lower() == ".s":
+            write_file(path, self.assembly().encode())
+        else:
+            write_file(path, object_bytes(self._object(), path))
