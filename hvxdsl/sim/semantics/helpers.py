@@ -34,8 +34,9 @@ class Helper:
 
     @cached_property
     def declaration(self) -> str:
+        """`nonlazybind` calls through a pointer, as the helper may be out of a direct call's reach."""
         parameters = ", ".join(parameter.type.ir for parameter in self._parameters)
-        return f"declare {self.result.ir} @{self.name}({parameters}) {_ATTRIBUTES}"
+        return f"declare {self.result.ir} @{self.name}({parameters}) {_ATTRIBUTES} nonlazybind"
 
     @cached_property
     def module(self) -> str:

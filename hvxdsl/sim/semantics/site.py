@@ -32,7 +32,7 @@ FLOAT_LANES = {"sf": U32, "qf32": U32, "hf": U16, "qf16": U16, "bf": U16}
 LANES = INTEGER_LANES | FLOAT_LANES
 
 # The bits of a control register that a transfer may change, where that is not all of them.
-_WRITABLE = {Control.USR: 0x3EC0_00C0 ^ 0xFFFF_FFFF, Control.GP: 0xFFFF_FFC0}
+_WRITABLE = {Control.USR: 0x3ECF_FF3F, Control.GP: 0xFFFF_FFC0}
 _READ_ONLY = {Control.PC, 14, 15, 18, 19, 30, 31}
 
 
