@@ -10,7 +10,18 @@ from hvxdsl.lang.kernel import Kernel
 __all__ = ["SHIPPED"]
 
 # Each kernel's name, and the module that defines it.
-_MODULES: dict[str, str] = {}
+_MODULES = {
+    "adain_snake": "adain_snake",
+    "r0sub0": "resblock",
+    "resblock": "resblock",
+    "conv1d": "conv1d",
+    "conv_transpose1d": "conv_transpose1d",
+    "upsample_nearest": "upsample_nearest",
+    "conv1d_w8a16": "conv1d_w8a16",
+    "linear_u8": "linear_u8",
+    "kokoro_r0sub0": "kokoro_r0sub0",
+    "probe": "probe",
+}
 
 
 class _Shipped(Mapping[str, Kernel]):

@@ -1,0 +1,161 @@
+"""The Kokoro kernels against C intrinsics at clang's best setting: modelled cycles and cache misses.
+
+Run it with `python -m benchmarks.kokoro [WORD...]`; words pick the rows that contain them. One thread, all
+frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio.
+"""
+
+from __future__ import annotations
+
+import functools
+import shutil
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import hvxdsl as hx
+from benchmarks.kokoro_baselines import PEERS, compile_peer, run_peer
+from hvxdsl.kernels import SHIPPED
+from hvxdsl.kernels.checks import Array
+from hvxdsl.lang.parameters import spell
+from hvxdsl.sim import Machine
+from hvxdsl.verification import generate_inputs
+from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
+
+# Every group of output channels costs a convolution's peer the same, so its knobs are ranked on a few.
+RANKING_CHANNELS = 4
+
+
+@dataclass
+class Case:
+    kernel: str
+    shape: dict[str, Any] = field(default_factory=dict)
+    required: float | None = None
+
+    def __str__(self) -> str:
+        return " ".join([self.kernel, *(f"{name}={spell(value)}" for name, value in self.shape.items())])
+
+
+WIDE = {"in_channels": 256, "out_channels": 256, "frames": 1280}
+UPSAMPLE_10 = {"in_channels": 512, "out_channels": 256, "frames": 112, "taps": 20, "stride": 10, "padding": 5}
+DEPTHWISE = {"in_channels": 1090, "out_channels": 1090, "groups": 1090, "frames": 56, "taps": 3, "stride": 2}
+CASES = [
+    Case("adain_snake", required=1.3),
+    Case("r0sub0", required=1.9),
+    Case("conv1d", {"dilation": 1}, 1.15),
+    Case("conv1d", {"dilation": 3}, 1.15),
+    Case("conv1d", {"taps": 7, "dilation": 3}, 1.15),
+    Case("conv1d", {"taps": 11, "dilation": 5}, 1.15),
+    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}),
+    Case("conv1d", {"taps": 11, "dilation": 1}, 1.15),
+    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15),
+    Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15),
+    Case("conv_transpose1d", UPSAMPLE_10, 1.15),
+    Case("resblock"),
+    Case("adain_snake", {"dtype": hx.f16}),
+    Case("conv1d", {"dtype": hx.f16}),
+    Case("conv1d_w8a16", {"dilation": 1}, 2.0),
+    Case("conv1d_w8a16", {"taps": 7, "dilation": 3}, 2.0),
+    Case("conv_transpose1d", {**DEPTHWISE, "padding": 1, "output_padding": 1}),
+    Case("upsample_nearest"),
+    Case("linear_u8"),
+]
+
+
+@dataclass(frozen=True)
+class Cost:
+    cycles: int
+    miss_bytes: int
+
+
+class Contest:
+    """One shape, with the inputs and the reference that both sides must meet."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        kernel = SHIPPED[case.kernel]
+        self.library = kernel.build(**case.shape)
+        self.parameters = self.library.parameters
+        self.inputs = generate_inputs(kernel, self.library)
+        (self.variant,) = self.library.signature.variants
+        assert kernel.declared_reference is not None
+        expected = expected_outputs(kernel.declared_reference, self.variant, self.inputs, self.parameters)[
+            "y"
+        ]
+        assert expected is not None
+        self.expected = expected
+        self.tolerance = Tolerance.of(kernel.declared_reference, self.variant.outputs[0], self.parameters)
+
+    def ours(self) -> Cost:
+        with Machine(cache_model=True) as machine, hx.load(self.library, machine=machine) as dsp:
+            self._check("the kernel", dsp(**self.inputs)["y"])
+            assert dsp.last.cycles is not None and dsp.last.miss_bytes is not None
+            return Cost(dsp.last.cycles, dsp.last.miss_bytes)
+
+    def peer(self) -> tuple[str, Cost] | None:
+        name = self.case.kernel
+        if name == "conv1d_w8a16":
+            return "our direct f32", Contest(Case("conv1d", {**self.case.shape, "method": "direct"})).ours()
+        if (
+            name not in PEERS
+            or self.parameters.get("dtype") == hx.f16
+            or self.parameters.get("groups", 1) > 1
+        ):
+            return None
+        clang = shutil.which("clang-22") or sys.exit("this benchmark needs clang-22")
+        best = min(PEERS[name].settings, key=functools.partial(self._ranking_cycles, clang))
+        code = compile_peer(clang, name, self.parameters, best)
+        result, y = run_peer(code, name, self.parameters, self.inputs, self.expected.shape, cache_model=True)
+        self._check("the peer", y)
+        assert result.miss_bytes is not None
+        return " ".join(f"{knob}={value}" for knob, value in best.items()), Cost(
+            result.cycles, result.miss_bytes
+        )
+
+    def _ranking_cycles(self, clang: str, setting: dict[str, int]) -> float:
+        name, parameters = self.case.kernel, dict(self.parameters)
+        if "out_channels" in parameters:
+            parameters["out_channels"] = RANKING_CHANNELS
+        if parameters.get("stride", 4) % setting.get("tile_o", 1):
+            return np.inf
+        code = compile_peer(clang, name, parameters, setting)
+        return run_peer(code, name, parameters, self.inputs, self.expected.shape)[0].cycles
+
+    def _check(self, who: str, output: Array) -> None:
+        if not self.tolerance.admits(difference := Difference.between(output, self.expected)):
+            raise SystemExit(f"{self.case}: {who} is wrong: {difference}")
+
+    @property
+    def tensor_bytes(self) -> int:
+        """The inputs and the output once each, and the tensors that pass from one layer to the next."""
+        # Each AdaIN and each convolution reads one tensor and writes one, and the residual is read again.
+        layers = {"r0sub0": 9, "resblock": 27}.get(self.case.kernel, 2)
+        return sum(t.nbytes for t in self.variant.tensors) + (layers - 2) * self.variant.outputs[0].nbytes
+
+
+def main(words: list[str]) -> int:
+    print(
+        "| Kernel | Cycles | Peer's | Its setting | Ratio | Missed MB | Peer's | Tensors' MB | Missed / tensors |"
+    )
+    print("|---" * 9 + "|")
+    missed = False
+    for case in CASES:
+        if not all(word in str(case).split() for word in words):
+            continue
+        contest = Contest(case)
+        ours, peer = contest.ours(), contest.peer()
+        cells = [str(case), f"{ours.cycles:,}", "", "", "", f"{ours.miss_bytes / 1e6:.2f}", ""]
+        if peer is not None:
+            setting, theirs = peer
+            ratio = theirs.cycles / ours.cycles
+            missed |= ratio < (case.required or 0)
+            cells[2:5] = f"{theirs.cycles:,}", setting, f"{ratio:.2f}x"
+            cells[6] = f"{theirs.miss_bytes / 1e6:.2f}"
+        cells += [f"{contest.tensor_bytes / 1e6:.2f}", f"{ours.miss_bytes / contest.tensor_bytes:.2f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

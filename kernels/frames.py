@@ -1,0 +1,134 @@
+"""The mask contract in one place: masked input counts as zero, and masked output is +0.0."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import hvxdsl as hx
+from hvxdsl.kernels.lanes import LANES, Index, ceil_div
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Which frames are valid: those before `length`, less any holes in `mask`."""
+
+    length: hx.Scalar
+    mask: hx.Mask | None = None
+
+    @staticmethod
+    def of(mask: hx.Mask) -> Extent:
+        return Extent(mask.length(), mask)
+
+    def valid(self, k: hx.Builder, t: Index) -> hx.Predicate:
+        """The valid ones of 32 frames from any `t`."""
+        return k.valid(t, self.length) if self.mask is None else self.mask.window(t) > 0.0
+
+    def keep(self, k: hx.Builder, t: Index, value: hx.Vector) -> hx.Vector:
+        """Zero the invalid lanes. A loop can hold many masks as vectors, but only four as predicates."""
+        ones = hx.where(self.valid(k, t), k.splat(hx.i32, -1), 0)
+        return (value.bitcast(hx.i32) & ones).bitcast(value.dtype)
+
+
+def row_vector(tensor: hx.Tensor, t: Index, ahead: int) -> Index:
+    """The first frame of the vector `ahead` of the one that holds frame `t`, kept inside the row."""
+    lanes = tensor.dtype.lanes
+    return hx.clip(t // lanes + ahead, 0, (tensor.shape[-1] - 1) // lanes) * lanes
+
+
+def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, count: int) -> list[hx.Vector]:
+    """`count` consecutive vectors from any frame `t`. Lanes outside the row hold anything."""
+    loaded = [tensor.padded().vector[channel, row_vector(tensor, t, j)] for j in range(count + 1)]
+    return [hx.shift_lanes(low, high, t % tensor.dtype.lanes) for low, high in pairwise(loaded)]
+
+
+def as_f32(vector: hx.Vector) -> list[hx.Vector]:
+    return [vector] if vector.dtype == hx.f32 else list(hx.unpack(vector))
+
+
+def as_type(values: Sequence[hx.Vector], dtype: hx.DType) -> list[hx.Vector]:
+    """Vectors of 32-bit lanes, narrowed with saturation if `dtype` has 16."""
+    if dtype.lanes == LANES:
+        return list(values)
+    return [hx.pack(values[j], values[min(j + 1, len(values) - 1)], dtype) for j in range(0, len(values), 2)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A [channels, frames] tensor that reads as zero outside its valid frames."""
+
+    tensor: hx.Tensor
+    extent: Extent
+
+    def read(self, k: hx.Builder, channel: Index, t: Index, count: int) -> list[hx.Vector]:
+        """`count` f32 vectors from any frame `t`."""
+        raw = raw_windows(self.tensor, channel, t, ceil_div(count * LANES, self.tensor.dtype.lanes))
+        values = [half for vector in raw for half in as_f32(vector)]
+        return [self.extent.keep(k, t + j * LANES, values[j]) for j in range(count)]
+
+    def prefetch(self, k: hx.Builder, t: Index, frames: int, channels: range) -> None:
+        k.prefetch(self.tensor, channels.start, t, count=frames, rows=len(channels))
+
+
+@dataclass(frozen=True)
+class Sink:
+    """A [channels, frames] tensor whose writes add an optional residual, and zero the invalid frames.
+
+    Without an extent it is scratch, whose readers do the masking.
+    """
+
+    tensor: hx.Tensor
+    extent: Extent | None = None
+    residual: hx.Tensor | None = None
+
+    def write(self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector]) -> None:
+        """Store vectors of 32-bit lanes from frame `t`, a multiple of 32 inside the row."""
+        if self.tensor.dtype.lanes != LANES:
+            self.write_part(k, channel, t, values, len(values) * LANES)
+            return
+        places = [row_vector(self.tensor, t, j) for j in range(len(values))]
+        if self.residual is not None:
+            residual = self.residual.padded()
+            values = [v + residual.vector[channel, at] for at, v in zip(places, values, strict=True)]
+        # Vectors past the row's end land on its last one, so going backwards leaves the right one there.
+        for at, value in reversed(list(zip(places, values, strict=True))):
+            self.tensor.padded().vector[channel, at] = self._masked(k, at, value)
+
+    def write_part(
+        self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector], frames: Index
+    ) -> None:
+        """Store only the first `frames` lanes of the vectors, from any frame `t`."""
+        dtype = self.tensor.dtype
+        if self.residual is not None:
+            residuals = raw_windows(self.residual, channel, t, len(values))
+            values = [value + residual for value, residual in zip(values, residuals, strict=True)]
+        masked = [self._masked(k, t + j * LANES, value) for j, value in enumerate(values)]
+        for j, value in enumerate(as_type(masked, dtype)):
+            wanted = k.valid(j * dtype.lanes, frames, dtype)
+            self.tensor.put(channel, t + j * dtype.lanes, value=value, where=wanted)
+
+    def _masked(self, k: hx.Builder, t: Index, value: hx.Vector) -> hx.Vector:
+        return value if self.extent is None else self.extent.keep(k, t, value)
+
+
+def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:
+    """Zero each row from the vector that holds frame `length`. Call it before the rest is written."""
+    lanes = y.dtype.lanes
+    for channel in k.range(y.shape[0]):
+        for t in k.range(length // lanes, ceil_div(y.shape[1], lanes)):
+            y.padded().vector[channel, t * lanes] = k.splat(y.dtype, 0)
+
+
+class Workspace:
+    """Scratch tensors by name, so that the passes of one kernel share them."""
+
+    def __init__(self, k: hx.Builder) -> None:
+        self._k = k
+        self._tensors: dict[object, hx.Tensor] = {}
+
+    def get(self, name: str, dtype: hx.DType, shape: tuple[int, ...], per_thread: bool = False) -> hx.Tensor:
+        key = (name, dtype, shape)
+        if key not in self._tensors:
+            self._tensors[key] = self._k.scratch(dtype, shape, per_thread=per_thread)
+        return self._tensors[key]

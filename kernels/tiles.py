@@ -1,0 +1,107 @@
+"""The matrix product at the heart of every dense convolution here: weights times a block of frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import hvxdsl as hx
+from hvxdsl.kernels.frames import Workspace
+from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
+
+GROUP = 8  # Output channels whose weights are packed together.
+ROWS = 4  # Output channels in a register tile.
+
+
+@dataclass(frozen=True)
+class Filter:
+    """y[o, t] = bias(o) + the sum of weight(o, i, tap) * x[i, t + (tap - lead) * dilation]."""
+
+    out_channels: int
+    in_channels: int
+    taps: int
+    lead: int
+    dilation: int
+    weight: Callable[[Index, Index, Index], hx.Scalar]
+    bias: Callable[[Index], hx.Scalar] | None
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.out_channels, GROUP)
+
+    def channels_of(self, k: hx.Builder, group: hx.Scalar) -> Iterator[tuple[hx.Scalar, hx.Scalar]]:
+        """A loop on the DSP over a group's rows and their output channels."""
+        whole = self.out_channels % GROUP == 0
+        for row in k.range(
+            GROUP if whole else hx.minimum(self.out_channels - group * GROUP, GROUP), peel=False
+        ):
+            yield row, group * GROUP + row
+
+
+def pack_weights(k: hx.Builder, workspace: Workspace, conv: Filter, dtype: hx.DType) -> hx.Tensor:
+    """Copy the weights to [group, tap, input * GROUP + row], the order in which tiles use them."""
+    packed = workspace.get("weights", dtype, (conv.groups, conv.taps, conv.in_channels * GROUP))
+    for group in k.parallel(conv.groups):
+        outputs = [group * GROUP + row for row in range(GROUP)]
+        if conv.out_channels % GROUP:
+            outputs = [hx.minimum(o, conv.out_channels - 1) for o in outputs]
+        for tap in k.range(conv.taps):
+            for i in k.range(conv.in_channels):
+                for row, o in enumerate(outputs):
+                    packed[group, tap, i * GROUP + row] = conv.weight(o, i, tap)
+    return packed.padded()
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that are in registers at once: some rows of a group, by some vectors of time."""
+
+    rows: list[Index]
+    frames: list[Index]
+
+
+def tiles(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[Tile]:
+    """Loops on the DSP that cover a group with tiles `width` vectors wide, then what is left with tall ones."""
+    whole = vectors // width * width
+    for vector in k.range(0, whole, width, peel=False):
+        for row in k.range(0, GROUP, ROWS, peel=False):
+            yield Tile([row + r for r in range(ROWS)], [(vector + j) * LANES for j in range(width)])
+    for vector in k.range(whole, vectors, peel=False):
+        yield Tile(list(range(GROUP)), [vector * LANES])
+
+
+def multiply(k: hx.Builder, weights: hx.Tensor, x: hx.Tensor, tile: Tile) -> list[list[hx.Vector]]:
+    """A tile of packed `weights` times `x`, summed over its channels.
+
+    A packet holds one multiply, one add and one more vector instruction. `vsplat` would take the
+    multiply's place, so each weight is broadcast by the permute network, which is otherwise idle.
+    """
+    broadcasts = control_table(k, [[lane] * LANES for lane in range(len(tile.rows))])
+    controls = [broadcasts.vector[lane, 0] for lane in range(len(tile.rows))]
+    stream = weights.view((4 * weights.shape[0],), hx.u8)
+    sums = [[k.var(hx.f32, 0.0) for _ in tile.frames] for _ in tile.rows]
+    for i in k.range(x.shape[0]):
+        byte = 4 * (i * GROUP + tile.rows[0])
+        next_weights = hx.rotate_lanes(stream.vector[byte & -128], byte).bitcast(hx.f32)
+        inputs = [x.vector[i, t] for t in tile.frames]
+        for control, totals in zip(controls, sums, strict=True):
+            weight = permute(k, next_weights, control)
+            for total, value in zip(totals, inputs, strict=True):
+                total += weight * value
+    return [[total.get() for total in totals] for totals in sums]
+
+
+def add_tap(
+    partial: hx.Tensor, tile: Tile, sums: list[list[hx.Vector]], spacing: int, is_first: hx.Condition | None
+) -> None:
+    """partial[row, t] = sums + partial[row, t + spacing].
+
+    Taking the taps last to first, this is Horner's rule in time. It shifts each sum once, where shifting
+    the inputs would cost a permute for every input channel. `is_first` is None if there is only one tap.
+    """
+    for row, values in zip(tile.rows, sums, strict=True):
+        if is_first is not None:
+            later = [partial.window(row, t + spacing) for t in tile.frames]
+            values = [new + hx.where(is_first, 0, old) for new, old in zip(values, later, strict=True)]
+        for t, value in zip(tile.frames, values, strict=True):
+            partial.vector[row, t] = value
