@@ -23,7 +23,7 @@ _STACK_BYTES = 8 << 20
 _SYSTEM_CALL_TRAP, _NUMBER_REGISTER = 1, 6
 # The guest's numbers, which are not every host's.
 _EIO, _EBADF, _ENOMEM, _EINVAL, _ENOTTY = 5, 9, 12, 22, 25
-_MAP_FIXED, _MAP_ANONYMOUS = 0x10, 0x20
+_PROT_EXEC, _MAP_FIXED, _MAP_ANONYMOUS = 0x4, 0x10, 0x20
 _AT_PAGESZ, _AT_RANDOM = 6, 25
 
 
@@ -80,7 +80,7 @@ class Process(Machine):
             96: lambda: thread.id,
             214: lambda: self._move_break(first),
             215: lambda: self._unmap(first, second),
-            222: lambda: self._map(second, fourth),
+            222: lambda: self._map(second, third, fourth),
         }
         if trap != _SYSTEM_CALL_TRAP:
             raise SimulationError("unsupported", f"trap0(#{trap}) is no Linux system call")
@@ -131,13 +131,14 @@ class Process(Machine):
             pass
         return self._break
 
-    def _map(self, size: int, flags: int) -> int:
+    def _map(self, size: int, protection: int, flags: int) -> int:
         if flags & _MAP_FIXED or not flags & _MAP_ANONYMOUS or not size:
             return -_EINVAL
         try:
             buffer = self._memory.allocate(round_up(size, PAGE), "mmap", guard=PAGE)
         except HvxError:
             return -_ENOMEM
+        buffer.executable = bool(protection & _PROT_EXEC)
         self._mappings[buffer.address] = buffer
         return buffer.address
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 _EM_HEXAGON = 164
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _PF_X, _PF_W = 1, 2
-_SHT_SYMTAB = 2
+_SHT_SYMTAB, _STT_FUNC = 2, 2
 _DT_INIT, _DT_FINI, _DT_INIT_ARRAY, _DT_FINI_ARRAY, _DT_INIT_ARRAYSZ, _DT_FINI_ARRAYSZ = (
     12,
     13,
@@ -45,6 +47,7 @@ class Image:
     buffers: list[Buffer] = field(default_factory=list)
     symbols: dict[str, int] = field(default_factory=dict)
     exports: frozenset[str] = frozenset()
+    notes: list[str] = field(default_factory=list)
     initialisers: list[int] = field(default_factory=list)
     finalisers: list[int] = field(default_factory=list)
 
@@ -116,23 +119,39 @@ def function_table(memory: Memory, address: int, size: int) -> list[int]:
     return [entry for entry in entries if entry not in (0, 0xFFFFFFFF)]
 
 
-def _static_symbols(content: bytes, base: int) -> dict[str, int]:
-    """The names in .symtab, which only serve messages and `symbol`, so a file may lack or garble them."""
-    table_offset, count = struct.unpack_from("<I12xH", content, 32)
-    symbols = {}
+class _Section(NamedTuple):
+    name: bytes
+    kind: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+def _text(content: bytes, start: int) -> bytes:
+    return content[start : content.index(0, start)]
+
+
+def _sections(content: bytes) -> list[_Section]:
+    """Loading does without them, so a file may lack or garble its sections."""
+    table_offset, count, names = struct.unpack_from("<I12xHH", content, 32)
     try:
-        sections = [struct.unpack_from("<10I", content, table_offset + 40 * index) for index in range(count)]
-        for _, kind, _, _, offset, size, link, *_ in sections:
-            if kind == _SHT_SYMTAB:
-                entries = struct.iter_unpack("<IIIBBH", content[offset : offset + size // 16 * 16])
-                for name, value, _, info, _, section in entries:
-                    start = sections[link][4] + name
-                    if name and section and info & 15 < 3:
-                        symbols[content[start : content.index(0, start)].decode(errors="replace")] = (
-                            base + value
-                        )
+        rows = [struct.unpack_from("<II4x4I", content, table_offset + 40 * index) for index in range(count)]
+        return [_Section(_text(content, rows[names][3] + row[0]), *row[1:]) for row in rows]
     except (struct.error, LookupError, ValueError):
-        return {}
+        return []
+
+
+def _static_symbols(content: bytes, base: int) -> dict[str, int]:
+    sections = _sections(content)
+    symbols = {}
+    with contextlib.suppress(struct.error, LookupError, ValueError):
+        for table in (section for section in sections if section.kind == _SHT_SYMTAB):
+            entries = struct.iter_unpack("<IIIBBH", content[table.offset : table.offset + table.size])
+            for name, value, _, info, _, section in entries:
+                if name and section and info & 15 <= _STT_FUNC:
+                    text = _text(content, sections[table.link].offset + name)
+                    symbols[text.decode(errors="replace")] = base + value
     return symbols
 
 
@@ -204,6 +223,24 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
     )
     image.finalisers.reverse()
     image.finalisers += [base + tags[_DT_FINI]] if tags.get(_DT_FINI) else []
+    if not tags.get(_DT_INIT):
+        _add_orphan_constructors(memory, image, content)
+
+
+def _add_orphan_constructors(memory: Memory, image: Image, content: bytes) -> None:
+    """clang lists constructors in .ctors for the SDK's start files to run, and a bare link has none."""
+    tables = {
+        section.name: function_table(memory, image.base + section.address, section.size)
+        for section in _sections(content)
+        if section.name in (b".ctors", b".dtors")
+    }
+    if any(tables.values()):
+        image.initialisers += tables.get(b".ctors", [])[::-1]
+        image.finalisers += tables.get(b".dtors", [])
+        image.notes.append(
+            f"{image.name} has .ctors or .dtors but no DT_INIT; they run here, but a loader that reads only "
+            "program headers will miss them. Compile with -fuse-init-array."
+        )
 
 
 def _relocated(image: Image, kind: int, address: int, values: Sequence[int], symbol: int) -> int:

@@ -86,6 +86,7 @@ class Machine:
         self._images: dict[Module, Image] = {}
         self._bound: dict[str, int | None] = {}
         self._idle_stacks: list[Buffer] = []
+        self._returned_at = 0
 
     def __enter__(self: _Machine) -> _Machine:
         return self
@@ -109,6 +110,8 @@ class Machine:
 
     def free(self, buffer: Buffer) -> None:
         self._memory.free(buffer)
+        if buffer.executable:
+            self._processor.forget_code(buffer.address, buffer.end)
 
     def read(self, address: int, size: int) -> bytes:
         return self._memory.view(int(address), int(size)).tobytes()
@@ -139,10 +142,12 @@ class Machine:
             module = Module(self, image)
             self._images[module] = image
             if image.arch >= _FIRST_NEW_QFLOAT_ARCH:
-                self.log(
-                    f"note: {image.name} is built for V{image.arch}, which rounds qfloat differently; "
+                image.notes.append(
+                    f"{image.name} is built for V{image.arch}, which rounds qfloat differently; "
                     "this run uses V73 arithmetic"
                 )
+            for note in image.notes:
+                self.log(f"note: {note}")
             for initialiser in image.initialisers:
                 self.call(initialiser)
         except BaseException:
@@ -172,9 +177,7 @@ class Machine:
     def _discard(self, image: Image) -> None:
         self._images = {module: other for module, other in self._images.items() if other is not image}
         for buffer in image.buffers:
-            self._memory.free(buffer)
-            if buffer.executable:
-                self._processor.forget_code(buffer.address, buffer.end)
+            self.free(buffer)
 
     @cached_property
     def _firmware(self) -> Firmware:
@@ -234,6 +237,7 @@ class Machine:
             self._idle_stacks.append(stack)
             if "_firmware" in vars(self) and processor.current is None:
                 self._firmware.console.flush()
+        self._returned_at = processor.last_packet(thread)
         if not thread.exited:
             self._check_preserved(thread, {**abi.CALLEE_SAVED, abi.SP: top})
         return result
@@ -273,13 +277,23 @@ class Machine:
             f"the function changes callee-saved {names} and returns without restoring",
             hint="Save and restore r16 to r27, sp and fp, or use r0 to r15 and r28.",
         )
-        returned_at = self._processor.last_packet(thread)
         writers = {
             node.address
             for node in self._processor.graph.nodes
             if node.records and node.plan and slot("R", clobbered[0]) in dict(node.plan.timing.writes)
         }
-        raise self._processor.blame(error, writers.pop() if len(writers) == 1 else returned_at)
+        raise self._processor.blame(error, writers.pop() if len(writers) == 1 else self._returned_at)
+
+    def require_written(self, buffer: Buffer, element_bytes: int = 1) -> None:
+        """Raise SimulationError, naming the packet that ended the last call, if any byte is unwritten."""
+        missing = np.flatnonzero(buffer.unwritten())
+        if len(missing):
+            count, total = len(np.unique(missing // element_bytes)), -(-buffer.size // element_bytes)
+            message = (
+                f"{count:,} of {total:,} elements are unwritten, from {{place}}, when the function returns"
+            )
+            error = self._memory.fault_at("unwritten", buffer.address + int(missing[0]), message)
+            raise self._processor.blame(error, self._returned_at)
 
     # Debugging.
 

@@ -52,10 +52,13 @@ class Module:
         start, name = max(before, default=(self.base, self.name))
         return f"{name}+{address - start:#x}"
 
-    def call(self, name: str, *arguments: Scalar | NDArray[Any]) -> CallResult:
+    def call(
+        self, name: str, *arguments: Scalar | NDArray[Any], outputs: Iterable[NDArray[Any]] = ()
+    ) -> CallResult:
         """Call a function. An array goes as a pointer to a guarded, 128-byte aligned copy in C order.
 
         What the function writes is copied back, unless the array is read-only, which makes a write a fault.
+        It must write every element of the arguments that are listed in `outputs`.
         """
         address = self.symbol(name)
         copies: dict[int, tuple[NDArray[Any], Buffer]] = {}
@@ -66,7 +69,12 @@ class Module:
             values: list[Any] = [
                 copies[id(value)][1] if id(value) in copies else value for value in arguments
             ]
+            required = [id(output) for output in outputs]
+            if not copies.keys() >= set(required):
+                raise HvxError("each of `outputs` must be an array that is also an argument")
             result = self._machine.call(address, *values)
+            for array, buffer in map(copies.__getitem__, required):
+                self._machine.require_written(buffer, array.itemsize)
             for array, buffer in copies.values():
                 if not buffer.unwritten().all():
                     array[...] = buffer.bytes.view(array.dtype.newbyteorder("<")).reshape(array.shape)

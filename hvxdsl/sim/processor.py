@@ -198,6 +198,12 @@ class Processor:
             self.system_call(thread, address)
             thread.node_finished = True
             return
+        if stop == Stop.CODE_CHANGED:
+            buffer = self.memory.containing(address)
+            if buffer is not None and buffer.executable and buffer.writable:
+                self.forget_code(buffer.address, buffer.end)
+            thread.node_finished = True
+            return
         if stop == Stop.PREFETCH:
             message = "l2fetch starts at {place}, outside every buffer"
             hint = "A phone faults on a bad start address, as it does for a load."

@@ -55,6 +55,22 @@ def copy(file: File) -> Action:
     return action
 
 
+def store_gathered(meaning: Action) -> Action:
+    """A `.new` vector store of `vtmp`."""
+
+    def action(emitter: Emitter) -> None:
+        emitter.has_gather = True
+        meaning(emitter)
+        emitter.has_gather = False
+
+    return action
+
+
+def invalidate_code(emitter: Emitter) -> None:
+    """`icinva(Rs)`, by which a program says that it has changed its own code."""
+    emitter.return_to_python(state.Stop.CODE_CHANGED, emitter.read("R", Part("Rs")))
+
+
 def write_zeros(form: Form) -> Action:
     """An IEEE-result instruction, on a chip without them."""
 

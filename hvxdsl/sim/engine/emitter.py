@@ -123,8 +123,12 @@ class Emitter(Context):
     def set_field(self, offset: int | Value, value: Value) -> None:
         self.deposit(self.pointer("%state", offset), value, value.type.size)
 
+    def settled(self, value: Value) -> Value:
+        """For values that steer control or pass a bounds check, which must not be LLVM's poison."""
+        return self.ir.emit(value.type, f"freeze {value}") if value.ref.startswith("%") else value
+
     def branch_likely(self, condition: Value, likely: str, unlikely: str) -> None:
-        self.line(f"br {condition}, label %{likely}, label %{unlikely}, {_LIKELY}")
+        self.line(f"br {self.settled(condition)}, label %{likely}, label %{unlikely}, {_LIKELY}")
 
     @contextmanager
     def only_if(self, when: Value | None) -> Iterator[None]:
@@ -132,7 +136,7 @@ class Emitter(Context):
             yield
             return
         inside, after = self.ir.fresh(), self.ir.fresh()
-        self.line(f"br {when}, label %{inside}, label %{after}")
+        self.line(f"br {self.settled(when)}, label %{inside}, label %{after}")
         self.start(inside)
         yield
         self.line(f"br label %{after}")
@@ -193,7 +197,7 @@ class Emitter(Context):
 
     def _align(self, address: Value, size: int, aligned: bool, code: int) -> Value:
         self.uses_memory = True
-        address = address.view(U32)
+        address = self.settled(address.view(U32))
         if aligned and size == VECTOR_BYTES and not self.strict:
             return address & -size
         if aligned and size > 1:
@@ -274,5 +278,9 @@ class Emitter(Context):
             self.with_cache(lambda cache: self.line(f"call void @hvx.prefetch(ptr {cache}, {arguments})"))
 
     def trap(self, number: Value) -> None:
+        self.return_to_python(Stop.TRAP, number)
+
+    def return_to_python(self, stop: Stop, detail: Value) -> None:
+        """End the packet here, which suits an instruction that stands alone."""
         self.traps = True
-        self.stop_unless(self.ir.constant(BOOL, 0), Stop.TRAP, number)
+        self.stop_unless(self.ir.constant(BOOL, 0), stop, detail)

@@ -8,17 +8,16 @@ import os
 import threading
 from pathlib import Path
 
+from hvxdsl.cache import cache_folder
+
 _FORMAT = "sim-1"
 _LIMIT_BYTES = 256 << 20
 _DIGEST_BYTES = 32
 
 
 def _directory() -> Path | None:
-    chosen = os.environ.get("HVXDSL_CACHE")
-    if chosen is not None:
-        return Path(chosen, _FORMAT) if chosen else None
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(root, "hvxdsl", _FORMAT) if os.path.isabs(root) else None
+    root = cache_folder()
+    return None if root is None else root / _FORMAT
 
 
 def _seal(key: str, code: bytes) -> bytes:

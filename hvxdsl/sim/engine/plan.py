@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from hvxdsl.asm import DecodedPacket
-from hvxdsl.isa import Form, Instruction
+from hvxdsl.isa import VTMP, Form, Instruction
 from hvxdsl.sim.engine import actions, runtime, state, timing
 from hvxdsl.sim.engine.emitter import Action, Binding
 from hvxdsl.sim.engine.handlers import Handler, handler
@@ -86,6 +86,10 @@ def _meaning(instruction: Instruction, ieee_fp: IeeeMode) -> tuple[object, Actio
     if meaning is None:
         message = f"cannot run `{instruction}` ({form.name}): {why_unmodelled(form)}"
         raise SimulationError("unsupported", message)
+    if form.name == "Y2_icinva":
+        return form, actions.invalidate_code
+    if form.new_operand is not None and instruction.values[form.new_operand] == VTMP:
+        return (form, "gathered"), actions.store_gathered(meaning)
     return form, meaning
 
 
@@ -188,11 +192,13 @@ def _steps(tasks: list[_Task], address: int, size: int) -> list[Step]:
     for task in tasks:
         branches += task.handler.branches
         arguments = list(task.arguments)
+        # A histogram counts in every register, even the one that its `.tmp` load names.
+        is_histogram = task.form is not None and "hist" in task.form.name
         forwards = {slot: next(spare) for slot in task.forwarded}
         for index, (role, file, _) in enumerate(task.handler.bindings):
             slot = arguments[index]
             if role == "old":
-                if slot in forwarded:
+                if slot in forwarded and not is_histogram:
                     arguments[index] = forwarded[slot]
                 elif slot in written:
                     if slot not in saved:

@@ -114,7 +114,8 @@ class _RegionEmitter(Emitter):
         return result
 
     def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
-        self._branches.append((target.view(U32), when, self._arguments[Binding("branch")]))
+        when = None if when is None else self.settled(when)
+        self._branches.append((self.settled(target.view(U32)), when, self._arguments[Binding("branch")]))
 
     def emit(self) -> str:
         self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")

@@ -34,10 +34,11 @@ CACHE_BYTES = CACHE_INDEX + 2 * (memory.ADDRESS_SPACE // LINE_BYTES + 1)
 # A longer prefetch would only flush itself out again, and must not hold up Ctrl-C.
 _MOST_PREFETCHED_LINES = 2 * CACHE_LINES
 
+# `nonlazybind` makes a call go through a table, since another module may lie more than 2 GiB away.
 DECLARATIONS = """
-declare void @hvx.touch(ptr, i32, i32) nounwind
-declare void @hvx.prefetch(ptr, ptr, i32, i32, i32, i32) nounwind
-declare i1 @hvx.store_bytes(ptr, ptr, i32, i32) nounwind cold
+declare void @hvx.touch(ptr, i32, i32) nounwind nonlazybind
+declare void @hvx.prefetch(ptr, ptr, i32, i32, i32, i32) nounwind nonlazybind
+declare i1 @hvx.store_bytes(ptr, ptr, i32, i32) nounwind nonlazybind cold
 """
 
 

@@ -42,6 +42,7 @@ class Stop(IntEnum):
     ACCESS = 5
     PREFETCH = 6
     STACK = 7
+    CODE_CHANGED = 8
 
 
 STOP_MASK = 0xF

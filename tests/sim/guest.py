@@ -1,0 +1,88 @@
+"""Builds guest code for the simulator's tests."""
+
+import subprocess
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from hvxdsl.sim import Machine, SimulationError
+from hvxdsl.sim.engine import optimiser
+from tests.oracles import ROOT, tool
+
+PROGRAMS = Path(__file__).parent / "programs"
+BENCHMARK_PROGRAMS = ROOT / "benchmarks" / "programs"
+HVX = ["-mhvx", "-mhvx-length=128B"]
+# Compile whatever has run, at every return to Python.
+EAGER = optimiser.Thresholds(interval=1, warm=1, break_even=0)
+
+
+@cache
+def object_file(body):
+    """An object file whose function `f` is `body` and a return."""
+    text = f".globl f\nf:\n{body}\n{{ jumpr r31 }}\n"
+    return subprocess.run(
+        [
+            tool("llvm-mc-22"),
+            "-triple=hexagon",
+            "-mcpu=hexagonv73",
+            "-mattr=+hvxv73,+hvx-length128b,+hvx-ieee-fp",
+            "-filetype=obj",
+        ],
+        input=text.encode(),
+        stdout=subprocess.PIPE,
+        check=True,
+    ).stdout
+
+
+def load(body, **options):
+    machine = Machine(**options)
+    return machine, machine.load(object_file(body), "test.o")
+
+
+def run(body, *arguments, **options):
+    return load(body, **options)[1].call("f", *arguments)
+
+
+@contextmanager
+def fault(kind, match=None):
+    with pytest.raises(SimulationError, match=match) as caught:
+        yield caught
+    assert caught.value.kind == kind
+
+
+def regions_compiled(machine):
+    return machine._processor.optimiser.regions_compiled
+
+
+def compile_c(source, output, *flags):
+    tool("ld.lld-22")
+    command = [tool("clang-22"), "-ffreestanding", "-nostdlib", f"-I{BENCHMARK_PROGRAMS}", *flags]
+    if "-c" not in flags:
+        command.append("-fuse-ld=lld")
+    subprocess.run([*command, str(source), "-o", str(output)], check=True)
+    return output
+
+
+def compile_program(source, output, *flags):
+    return compile_c(source, output, "--target=hexagon-unknown-linux-musl", "-static", *HVX, *flags)
+
+
+def compile_library(source, output, *flags):
+    """A .so as a skel's author builds it, or a .o if the output is named so."""
+    kind = ["-c"] if output.suffix == ".o" else ["-shared", "-fPIC"]
+    objects = compile_c(
+        source,
+        output.with_suffix(".o"),
+        "--target=hexagon",
+        "-mv73",
+        *HVX,
+        "-c",
+        *kind[1:],
+        "-fuse-init-array",
+        *flags,
+    )
+    if output.suffix == ".so":
+        subprocess.run([tool("ld.lld-22"), "-shared", str(objects), "-o", str(output)], check=True)
+    return output

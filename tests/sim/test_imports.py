@@ -1,0 +1,151 @@
+"""The firmware's functions, against the host's C library where it has them."""
+
+import ctypes
+import math
+
+import numpy as np
+import pytest
+
+from hvxdsl.sim import Machine
+from tests.sim.guest import fault, object_file
+
+LIBC = ctypes.CDLL(None)
+
+
+class Guest:
+    def __init__(self):
+        self.log = []
+        self.machine = Machine(log=self.log.append)
+
+    def text(self, content, size=0):
+        buffer = self.machine.allocate(max(size, len(content) + 1))
+        self.machine.write(buffer.address, content)
+        return buffer
+
+    def call(self, name, *arguments):
+        values = [self.text(value) if isinstance(value, bytes) else value for value in arguments]
+        return self.machine.load(object_file(f"jump {name}")).call("f", *values)
+
+    def __getattr__(self, name):
+        return lambda *arguments: self.call(name, *arguments).value
+
+
+@pytest.fixture
+def guest():
+    return Guest()
+
+
+FORMATS = [
+    (b"%d|%5d|%-5d|%05d|%+d|% d|%.3d|%.0d|%8.3d", [-7, 42, 42, -42, 3, 3, 5, 0, -5]),
+    (b"%u|%x|%#x|%#X|%#o|%#010x|%hhd|%hu|%c|%%", [-1, 255, 0, 255, 8, 171, 200, 70000, 65]),
+    (b"%d|%lld|%llx|%*d|%-*d|%.*f", [1, np.int64(-(1 << 40)), np.int64(-1), 4, 7, 3, 8, 1, np.float64(0.25)]),
+    (b"%f|%.2e|%g|%G|%+08.2f|%#.0f|%5f", [*np.array([1.5, -12345.678, 1e-5, 1e20, 3.14159, 2, -np.inf])]),
+    (b"%s|%8s|%-4s|%.2s", [b"abc", b"right", b"l", b"cut"]),
+]
+
+
+@pytest.mark.parametrize(("template", "values"), FORMATS)
+@pytest.mark.parametrize("size", [200, 9])
+def test_formatting_matches_the_hosts(guest, template, values, size):
+    as_c = {np.int64: ctypes.c_int64, np.float64: ctypes.c_double}
+    expected, output = ctypes.create_string_buffer(size), guest.text(b"", size)
+    LIBC.snprintf.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p]
+    length = LIBC.snprintf(expected, size, template, *(as_c.get(type(v), lambda v: v)(v) for v in values))
+    # Three more words fill the registers, since variadic arguments are all on the stack.
+    assert guest.snprintf(output, size, template, 0, 0, 0, *values) == length
+    assert output.bytes.tobytes() == expected.raw
+
+
+@pytest.mark.parametrize(
+    "text", [b"42", b"  -0x1Fz", b"017", b"+", b"0x", b"9" * 30, b"-" + b"9" * 30, b"zz"]
+)
+def test_conversions_match_the_hosts(guest, text):
+    source, end, host_end = guest.text(text), guest.machine.allocate(4), ctypes.c_char_p()
+    for name, result, bases in (
+        ("strtoll", ctypes.c_uint64, (0, 10, 36)),
+        ("strtoull", ctypes.c_uint64, (16,)),
+    ):
+        getattr(LIBC, name).restype = result
+        for base in bases:
+            assert guest.call(name, source, end, base).value64 == getattr(LIBC, name)(
+                text, ctypes.byref(host_end), base
+            )
+            assert text[end.bytes.view("u4")[0] - source.address :] == host_end.value
+    LIBC.strtod.restype = ctypes.c_double
+    assert np.uint64(guest.call("strtod", source, 0).value64).view("f8") == LIBC.strtod(text, None)
+
+
+def test_strings(guest):
+    text = guest.text(b"hello", 12)
+    assert (guest.strlen(text), guest.strnlen(text, 3), guest.strspn(text, b"eh"), guest.atoi(b" 12x")) == (
+        5,
+        3,
+        2,
+        12,
+    )
+    found = (
+        guest.strchr(text, 108),
+        guest.strrchr(text, 108),
+        guest.strstr(text, b"lo"),
+        guest.memchr(text, 111, 99),
+    )
+    assert [address - text.address for address in found] == [2, 3, 3, 4] and guest.strchr(text, 122) == 0
+    assert (guest.strcmp(text, b"help"), guest.strncmp(text, b"help", 3), guest.memcmp(b"b", b"a", 1)) == (
+        2**32 - 1,
+        0,
+        1,
+    )
+    guest.strcat(text, b" you")
+    guest.memmove(text.address + 1, text, 3)
+    assert guest.strlcat(text, b"rself", 12) == 14 and text.bytes.tobytes() == b"hhelo yours\0"
+    guest.strncpy(text, b"ab", 4)
+    guest.memset(text.address + 5, 46, 2)
+    assert text.bytes.tobytes() == b"ab\0\0o..ours\0"
+    with fault("out-of-bounds", "in strcpy: write of 13 bytes"):
+        guest.strcpy(text, b"twelve bytes")
+    guest.memset(text, 1, 12)
+    with fault("out-of-bounds", "in strlen"):
+        guest.strlen(text)
+
+
+@pytest.mark.parametrize("prefix", ["", "__wrap_"])
+def test_heap_blocks_are_guarded(guest, prefix):
+    block = guest.call(f"{prefix}malloc", 10).value
+    guest.machine.write(block, b"0123456789")
+    with fault("out-of-bounds", "offset 0 of 'heap block'"):
+        guest.memset(block, 0, 11)
+    larger = guest.call(f"{prefix}realloc", block, 20).value
+    assert guest.machine.read(larger, 10) == b"0123456789"
+    with fault("bad-free"):
+        guest.call(f"{prefix}free", block)
+    assert guest.machine.read(guest.calloc(3, 5), 15) == bytes(15)
+    assert guest.memalign(1 << 16, 5) % (1 << 16) == 0 and guest.malloc(0) != guest.malloc(0)
+    assert guest.malloc(0xFFFF_FFFF) == guest.calloc(1 << 20, 1 << 20) == 0
+
+
+def test_vtcm_is_granted_until_it_runs_out(guest):
+    attributes, result = guest.machine.allocate(160), guest.machine.allocate(8)
+    guest.compute_resource_attr_init(attributes)
+    guest.compute_resource_attr_set_vtcm_param_v2(attributes, 6 << 20, 0, 0)
+    context = guest.compute_resource_acquire(attributes, 1000)
+    guest.compute_resource_attr_get_vtcm_ptr_v2(attributes, result, result.address + 4)
+    address, size = result.bytes.view("u4").tolist()
+    assert context and size == 6 << 20 and guest.machine.read(address + size - 1, 1) == b"\0"
+    assert guest.HAP_request_VTCM(3 << 20, 0) == 0
+    assert guest.compute_resource_release(context) == 0 and guest.HAP_request_VTCM(3 << 20, 0)
+
+
+def test_logging_goes_by_lines_and_giving_up_is_a_fault(guest):
+    guest.HAP_debug(b"hello", 1, b"a.c", 3)
+    guest.printf(b"one\ntwo")
+    assert guest.log == ["a.c:3: hello", "one", "two"]
+    with fault("abort", "assertion failed: x > 0"):
+        guest.call("__assert_fail", b"x > 0")
+    with fault("division"):
+        guest.call("__hexagon_divsi3", 1, 0)
+
+
+def test_mathematics(guest):
+    assert np.uint32(guest.expf(1.0)).view("f4") == np.float32(math.e)
+    assert np.uint32(guest.roundf(-2.5)).view("f4") == -3
+    assert np.uint64(guest.call("pow", np.float64(2), np.float64(0.5)).value64).view("f8") == math.sqrt(2)

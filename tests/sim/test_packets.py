@@ -1,0 +1,102 @@
+"""A packet's instructions act at once, in both tiers."""
+
+import numpy as np
+import pytest
+
+from hvxdsl.sim.engine import optimiser
+from tests.sim.guest import EAGER, load, regions_compiled
+
+
+@pytest.fixture(params=["cold", "hot"])
+def call(request, monkeypatch):
+    """Calls `f`. The hot tier first runs it on copies, so that the call that counts runs compiled regions."""
+
+    def call(body, *arguments):
+        if request.param == "cold":
+            return load(body)[1].call("f", *arguments)
+        monkeypatch.setattr(optimiser, "THRESHOLDS", EAGER)
+        machine, module = load(body)
+        first = module.call("f", *(a.copy() if isinstance(a, np.ndarray) else a for a in arguments))
+        assert regions_compiled(machine)
+        result = module.call("f", *arguments)
+        assert (result.packets, result.cycles) == (first.packets, first.cycles)
+        return result
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "r0", "r1"),
+    [
+        ("{ r0 = r1; r1 = r0 }", (1, 2), 2, 1),
+        ("{ r0 = add(r1,#1); r1 = add(r2,#1); r2 = add(r0,#1) }\nr1 = add(r1,r2)", (10, 20, 30), 21, 42),
+        ("{ if (p0.new) r0 = #5; if (!p0.new) r0 = #6; p0 = cmp.gt(r0,r1) }", (2, 1), 5, 1),
+        ("{ if (p0.new) r0 = #5; if (!p0.new) r0 = #6; p0 = cmp.gt(r0,r1) }", (1, 2), 6, 2),
+        ("p0 = cmp.eq(r0,r0)\n{ p0 = cmp.gt(r0,r0); r1 = mux(p0,#7,#8) }\nr0 = p0", (1,), 0, 7),
+        ("{ p1 = cmp.gt(r0,#0); p1 = cmp.gt(r1,#0) }\nr0 = p1", (1, 1), 0xFF, 1),
+        ("{ p1 = cmp.gt(r0,#0); p1 = cmp.gt(r1,#0) }\nr0 = p1", (0, 1), 0, 1),
+        ("{ p1 = cmp.gt(r0,#0); p1 = cmp.gt(r1,#0) }\nr0 = p1", (1, 0), 0, 0),
+        ("{ r0 = add(r0,r0):sat; r1 = usr }\nr0 = usr", (0x7FFFFFFF,), 1, 0),
+        ("p0 = cmp.eq(r0,#1)\n{ if (p0) jump 1f; jump 2f }\n1: r1 = #9\n2:", (1, 4), 1, 9),
+        ("p0 = cmp.eq(r0,#1)\n{ if (p0) jump 1f; jump 2f }\n1: r1 = #9\n2:", (0, 4), 0, 4),
+        ("{ r2 = add(r0,#1); if (cmp.eq(r2.new,#4)) jump:t 1f }\nr1 = #0\n1:", (3, 8), 3, 8),
+        ("loop0(1f,r0)\n1: { r1 = add(r1,#1) }:endloop0\nr0 = lc0", (5, 0), 1, 5),
+        ("loop0(1f,r0)\n1: { r1 = add(r1,#1) }:endloop0\nr0 = lc0", (0, 0), 0, 1),
+        ("loop1(1f,#3)\n1: loop0(2f,#4)\n2: { r0 = add(r0,#1) }:endloop0:endloop1", (0, 0), 12, 0),
+        ("p3 = sp2loop0(1f,#5)\n1: { if (p3) r0 = add(r0,#1); r1 = add(r1,#1) }:endloop0", (0, 0), 3, 5),
+    ],
+)
+def test_scalar_packets(call, body, arguments, r0, r1):
+    assert call(body, *arguments).value64 == r1 << 32 | r0
+
+
+@pytest.mark.parametrize(
+    ("body", "value", "stored"),
+    [
+        ("{ memw(r0) = r1; r0 = memw(r0) }", 7, 9),
+        ("{ memw(r0) = r1; r0 = memw(r0) }:mem_noshuf", 9, 9),
+        ("{ r2 = add(r1,#1); memw(r0) = r2.new }\nr0 = r2", 10, 10),
+        ("r2 = #3\n{ memw(r0) = r1; memb(r0) = r2 }\nr0 = memw(r0)", 3, 3),
+        ("r2 = memw_locked(r0)\nmemw_locked(r0,p0) = r1\nmemw_locked(r0,p1) = r2\nr0 = p1", 0, 9),
+    ],
+)
+def test_memory_order_in_a_packet(call, body, value, stored):
+    cell = np.array([7], "u4")
+    assert (call(body, cell, 9).value, cell[0]) == (value, stored)
+
+
+@pytest.mark.parametrize(
+    ("packet", "v0", "v2"),
+    [
+        ("{ v0 = vmem(r0+#2); v2.w = vadd(v0.w,v1.w) }", 100, 11),
+        ("{ v0.cur = vmem(r0+#2); v2.w = vadd(v0.w,v1.w) }", 100, 110),
+        ("{ v0.tmp = vmem(r0+#2); v2.w = vadd(v0.w,v1.w) }", 1, 110),
+        ("{ if (p0) v0.cur = vmem(r0+#2); v2.w = vadd(v0.w,v1.w) }", 1, 11),
+        ("{ if (!p0) v0.tmp = vmem(r0+#2); v2.w = vadd(v0.w,v1.w) }", 1, 110),
+        (
+            "{ v0.tmp = vmem(r0+#2); v2.w = vadd(v0.w,v1.w); vmem(r0+#3) = v2.new }\nv0 = vmem(r0+#3)",
+            110,
+            110,
+        ),
+        ("v2 = v1\n{ v0 = v2; v2 = v0 }", 10, 1),
+    ],
+)
+def test_vector_forwarding(call, packet, v0, v2):
+    rows = np.array([1, 10, 100, 0], "i4")[:, None] * np.arange(1, 33, dtype="i4")
+    start = "p0 = cmp.gt(r0,r0)\nv0 = vmem(r0+#0)\nv1 = vmem(r0+#1)"
+    call(f"{start}\n{packet}\nvmem(r0+#0) = v0\nvmem(r0+#1) = v2", rows)
+    assert np.array_equal(rows[:2], np.array([[v0], [v2]]) * np.arange(1, 33))
+
+
+def test_a_gather_feeds_its_store(call):
+    table, offsets, found = (
+        np.arange(64, dtype="i4") * 3,
+        np.arange(32, dtype="i4")[::-1] * 8,
+        np.zeros(32, "i4"),
+    )
+    body = """r3 = #255
+        m0 = r3
+        v0 = vmem(r1+#0)
+        { vtmp.w = vgather(r0,m0,v0.w).w; vmem(r2+#0) = vtmp.new }"""
+    call(body, table, offsets, found)
+    assert np.array_equal(found, table[offsets // 4])
