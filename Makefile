@@ -3,7 +3,7 @@ PYTEST_FLAGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint
+.PHONY: run test lint release
 
 run: $(INSTALLED)
 	mkdir -p build
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/check_types.py
 	$(BIN)/python tools/check_layers.py
+
+release: $(INSTALLED)
+	$(BIN)/python tools/check_release.py
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -69,8 +69,8 @@ class Session:
             raise HvxError(f"the scalars word {scalars:#x} must fit 32 bits and count no handles")
         if len(buffers) != fields.inputs + fields.outputs:
             raise HvxError(
-                f"the scalars word {scalars:#010x} counts {fields.inputs} inputs and {fields.outputs} outputs, "
-                f"but there are {len(buffers)} buffers"
+                f"the scalars word {scalars:#010x} counts {fields.inputs} inputs and "
+                f"{fields.outputs} outputs, but there are {len(buffers)} buffers"
             )
         self._last = None
         self._last = self._open_transport().invoke(scalars, buffers, timing or Timing())
@@ -115,7 +115,7 @@ def missing_signature(name: str) -> Signature:
 
 
 def unwritten_elements(call: Call, tensor: TensorSpec) -> NDArray[np.bool_]:
-    """Exact in the simulator. On a device, only an output that is still all poison is known to be unwritten."""
+    """Exact in the simulator. On a device we can only tell if an output is still all poison."""
     buffer = call.buffer(tensor.name)
     unwritten = buffer.unwritten
     if unwritten is None:

@@ -13,16 +13,20 @@ from dataclasses import dataclass
 from elftools.elf import enums
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
+from hvxdsl.elf.object_writer import (
+    EM_HEXAGON,
+    FILE_HEADER,
+    RELOCATION,
+    SECTION_HEADER,
+    SYMBOL,
+    architecture_flags,
+)
+
 PAGE = 4096
-EM_HEXAGON = 164
 R_HEX_GLOB_DAT = 33
 DT_HEXAGON_VER = 0x70000001
 
-_FILE_HEADER = struct.Struct("<4s5B7xHHIIIIIHHHHHH")
 _SEGMENT = struct.Struct("<8I")
-_SECTION = struct.Struct("<10I")
-_SYMBOL = struct.Struct("<IIIBBH")
-_RELOCATION = struct.Struct("<IIi")
 _SEGMENT_COUNT = 6
 _GLOBAL_FUNCTION, _WEAK_FUNCTION = 0x12, 0x22
 _TEXT_INDEX, _STRINGS_INDEX, _SYMBOLS_INDEX = 1, 2, 3
@@ -80,24 +84,24 @@ def write_shared(
     count = 1 + len(name_offsets)
 
     # The tables hold addresses that depend on the tables' sizes, so they are placed first and filled later.
-    image = bytearray(_FILE_HEADER.size)
+    image = bytearray(FILE_HEADER.size)
     segments = _append(image, bytes(_SEGMENT.size * _SEGMENT_COUNT))
     strings = _append(image, names.content)
-    symbols = _append(image, bytes(_SYMBOL.size * count))
+    symbols = _append(image, bytes(SYMBOL.size * count))
     # One bucket, whose chain runs from the last symbol to the first.
     chains = (0, *range(count - 1))
     hashes = _append(image, struct.pack(f"<{3 + count}I", 1, count, count - 1, *chains))
-    relocations = _append(image, bytes(_RELOCATION.size * len(imports)))
+    relocations = _append(image, bytes(RELOCATION.size * len(imports)))
     tags = {
         "DT_SONAME": soname_offset,
         "DT_HASH": hashes.offset,
         "DT_STRTAB": strings.offset,
         "DT_SYMTAB": symbols.offset,
         "DT_STRSZ": strings.size,
-        "DT_SYMENT": _SYMBOL.size,
+        "DT_SYMENT": SYMBOL.size,
         "DT_RELA": relocations.offset,
         "DT_RELASZ": relocations.size,
-        "DT_RELAENT": _RELOCATION.size,
+        "DT_RELAENT": RELOCATION.size,
         "DT_FLAGS": _DF_BIND_NOW,
     }
     entries = [*((enums.ENUM_D_TAG[tag], value) for tag, value in tags.items()), (DT_HEXAGON_VER, 3), (0, 0)]
@@ -113,10 +117,10 @@ def write_shared(
     fill(
         symbols,
         [
-            bytes(_SYMBOL.size),
-            *(_SYMBOL.pack(name_offsets[name], 0, 0, _WEAK_FUNCTION, 0, 0) for name in imports),
+            bytes(SYMBOL.size),
+            *(SYMBOL.pack(name_offsets[name], 0, 0, _WEAK_FUNCTION, 0, 0) for name in imports),
             *(
-                _SYMBOL.pack(
+                SYMBOL.pack(
                     name_offsets[name],
                     text.offset + offset,
                     next((end for end in ends if end > offset), offset) - offset,
@@ -131,7 +135,7 @@ def write_shared(
     fill(
         relocations,
         [
-            _RELOCATION.pack(slots.offset + 4 * i, (1 + i) << 8 | R_HEX_GLOB_DAT, 0)
+            RELOCATION.pack(slots.offset + 4 * i, (1 + i) << 8 | R_HEX_GLOB_DAT, 0)
             for i in range(len(imports))
         ],
     )
@@ -148,7 +152,7 @@ def write_shared(
     )
 
     section_names = _Strings()
-    headers = [bytes(_SECTION.size)]
+    headers = [bytes(SECTION_HEADER.size)]
 
     def section(
         name: int, kind: str, span: _Span, flags: int = 0, link: int = 0, info: int = 0, entry: int = 0
@@ -156,22 +160,22 @@ def write_shared(
         address = span.offset if flags & SH_FLAGS.SHF_ALLOC else 0
         alignment = 128 if flags & SH_FLAGS.SHF_EXECINSTR else 4
         fields = (enums.ENUM_SH_TYPE_BASE[kind], flags, address, span.offset, span.size, link, info)
-        headers.append(_SECTION.pack(name, *fields, alignment, entry))
+        headers.append(SECTION_HEADER.pack(name, *fields, alignment, entry))
 
     loaded, named = SH_FLAGS.SHF_ALLOC, section_names.add
     section(named(".text"), "SHT_PROGBITS", text, loaded | SH_FLAGS.SHF_EXECINSTR)
     section(named(".dynstr"), "SHT_STRTAB", strings, loaded)
-    section(named(".dynsym"), "SHT_DYNSYM", symbols, loaded, _STRINGS_INDEX, 1, _SYMBOL.size)
+    section(named(".dynsym"), "SHT_DYNSYM", symbols, loaded, _STRINGS_INDEX, 1, SYMBOL.size)
     section(named(".dynamic"), "SHT_DYNAMIC", dynamic, loaded, _STRINGS_INDEX, 0, 8)
     if imports:
-        section(named(".rela.dyn"), "SHT_RELA", relocations, loaded, _SYMBOLS_INDEX, 0, _RELOCATION.size)
+        section(named(".rela.dyn"), "SHT_RELA", relocations, loaded, _SYMBOLS_INDEX, 0, RELOCATION.size)
     for name, content in (notes or {}).items():
         section(named(name), "SHT_PROGBITS", _append(image, content))
     section(named(".shstrtab"), "SHT_STRTAB", _append(image, section_names.content))
     sections = _append(image, b"".join(headers))
 
     identity = (b"\x7fELF", 1, 1, 1, 0, 0)
-    image[: _FILE_HEADER.size] = _FILE_HEADER.pack(
+    image[: FILE_HEADER.size] = FILE_HEADER.pack(
         *identity,
         enums.ENUM_E_TYPE["ET_DYN"],
         EM_HEXAGON,
@@ -179,11 +183,11 @@ def write_shared(
         0,
         segments.offset,
         sections.offset,
-        int(str(arch), 16),
-        _FILE_HEADER.size,
+        architecture_flags(arch),
+        FILE_HEADER.size,
         _SEGMENT.size,
         _SEGMENT_COUNT,
-        _SECTION.size,
+        SECTION_HEADER.size,
         len(headers),
         len(headers) - 1,
     )

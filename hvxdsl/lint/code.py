@@ -22,7 +22,7 @@ _STACK_BYTES = 16384
 _FIRST_HIDDEN_BITS = 79
 _SP = 29
 _CRASH = "the DSP process crashes, and the call returns 0x8000040d"
-# The system instructions that user mode may run. The guest registers from 16 up are counters that it may read.
+# The system instructions that user mode may run. It may also read the guest registers that are counters.
 _USER_SYSTEM_FORMS = re.compile(
     r"Y\d_(barrier|break|dccleana|dccleaninva|dcfetch\w*|dcinva|dczeroa|icinva|isync|syncht|l2fetch|trace|diag\d?|dm\w+)"
 )
@@ -155,7 +155,8 @@ def _qfloats(flow: Flow, target: Target) -> _Found:
                 and registers & (_after(packet, held) if operand.is_new else held)
                 for operand, registers, is_qfloat in _vectors(instruction)
             ):
-                what = f"a qfloat (qf32 or qf16) value is {'stored' if instruction.form.stores else 'permuted or moved'}"
+                use = "stored" if instruction.form.stores else "permuted or moved"
+                what = f"a qfloat (qf32 or qf16) value is {use}"
                 yield address, instruction, _Problem(severity, "qfloat", what, consequence)
 
 
@@ -178,7 +179,7 @@ def _frames(flow: Flow) -> _Found:
             current = None
     for (address, instruction), total in frames.items():
         if total > FRAME_LIMIT:
-            consequence = f"the {_STACK_BYTES // 1024} KiB stack is shared with the framework, and if it overflows, {_CRASH}"
+            consequence = f"the framework shares the 16 KiB stack, and if that overflows, {_CRASH}"
             severity: Literal["error", "warning"] = "error" if total >= _STACK_BYTES else "warning"
             what = f"a large stack frame of {total:,} bytes, over the safe {FRAME_LIMIT:,}"
             yield address, instruction, _Problem(severity, "frame", what, consequence)

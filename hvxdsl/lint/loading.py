@@ -23,12 +23,14 @@ _DOUBTFUL = re.compile(r"qurt_hvx_(try_)?(un)?lock")
 _USUAL = re.compile(
     r"""
     (HAP|qurt|compute_resource|dspqueue|pthread|sem|apps_std|remote|__hexagon|__wrap|__cxa|_Unwind)_\w+
-    | _Z\w+ | _[A-Z][a-z]\w* | _[FDL][A-Z]\w* | __\w+(si|di|sf|df|hf)[0-9]? | __(stack_chk|register_frame|deregister_frame)\w*
-    | __(assert\w*|errno\w*|gxx_personality_v0|dso_handle) | mem(cpy|move|set|cmp|chr|align|scpy|smove)
+    | _Z\w+ | _[A-Z][a-z]\w* | _[FDL][A-Z]\w* | __\w+(si|di|sf|df|hf)[0-9]?
+    | __(stack_chk|(de)?register_frame|assert|errno|gxx_personality|dso_handle)\w*
+    | mem(cpy|move|set|cmp|chr|align|scpy|smove)
     | str(n?(cpy|cat|cmp|casecmp|len|dup)|l(cpy|cat)|r?chr|str|c?spn|pbrk|tok(_r)?|error|to(d|f|u?ll?))
     | (m|c|re|aligned_)alloc | free | posix_memalign | v?(f|s|sn)?(print|scan)f | f?put[sc] | putchar
-    | f(open|close|read|write|seek|tell|flush|gets|eof|error) | abort | _?exit | atexit | ato(i|f|ll?) | l{0,2}abs
-    | qsort | bsearch | s?rand | getenv | time | clock(_gettime)? | u?sleep | (set|long)jmp | dl(open|sym|close|error)
+    | f(open|close|read|write|seek|tell|flush|gets|eof|error) | abort | _?exit | atexit
+    | ato(i|f|ll?) | l{0,2}abs | (set|long)jmp | dl(open|sym|close|error)
+    | qsort | bsearch | s?rand | getenv | time | clock(_gettime)? | u?sleep
     | is(alpha|digit|alnum|space|upper|lower|print|xdigit) | to(upper|lower)
     | (a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|floor|ceil|trunc
        |l{0,2}(round|rint)|nearbyint|f(abs|mod|min|max|ma|rexp)|ldexp|modf|scalbn|copysign)f?

@@ -76,16 +76,16 @@ class _Header:
         yield f'#define {prefix}_URI "{abi.uri(signature.file_name, signature.entry)}"'
         yield f"#define {prefix}_SCALARS {run.word:#010x}u"
         yield f"#define {prefix}_ALIGNMENT {VECTOR_BYTES}\n"
-        yield "/* A STRIDE is the elements from one row to the next. f16 elements are uint16_t bit patterns. */"
+        yield "/* A STRIDE counts the elements from row to row. An f16 is a uint16_t bit pattern. */"
         yield from self._sizes(prefix, self.largest)
         if len(variants) > 1:
-            yield "\n/* The sizes above are the largest capacity's. The geometry of a call picks one of these. */"
+            yield "\n/* Those are the largest capacity's sizes. A call's geometry picks one of these. */"
             yield f"#define {prefix}_CAPACITIES {len(variants)}"
             for label, variant in zip(self._capacity_prefixes(), variants, strict=True):
                 yield ""
                 yield from self._sizes(label, variant)
         yield "\n#ifdef __hexagon__\n"
-        yield "/* The kernel in the .o file. Tensors must be aligned, and at least as long as stated above. */"
+        yield "/* The kernel in the .o file. Tensors must be aligned, and as long as stated above. */"
         yield '#ifdef __cplusplus\nextern "C"\n#endif'
         yield f"int {plain_function_name(signature)}(\n    {self._parameters()});"
         yield f"\n#else\n\n{_REMOTE_API}\n"
@@ -135,8 +135,9 @@ class _Header:
         yield "    /* This fails once a session is open, and the open below reports any real trouble. */"
         yield "    (void)remote_session_control(2, unsigned_cdsp, sizeof unsigned_cdsp);"
         yield f"    return remote_handle64_open({prefix}_URI, handle);\n}}\n"
-        yield f"static inline int {name}_close(remote_handle64 handle) {{ return remote_handle64_close(handle); }}\n"
-        yield f"/* Returns 0, or 14 for a geometry other than {prefix}_GEOMETRY, or a null or misaligned pointer. */"
+        yield f"static inline int {name}_close(remote_handle64 handle) {{"
+        yield "    return remote_handle64_close(handle);\n}\n"
+        yield f"/* Returns 0, or 14 for a null or misaligned pointer, or not {prefix}_GEOMETRY. */"
         yield f"static inline int {name}_invoke(\n    remote_handle64 handle,\n    {self._parameters()}) {{"
         yield f"    static const uint32_t lengths[{len(variants)}][{count}] = {{"
         for variant in variants:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from hvxdsl.elf.object_writer import write_object
 from hvxdsl.elf.record import SECTION, encode_record
 from hvxdsl.elf.shared_writer import write_shared
 from hvxdsl.elf.signature import ParameterValue, Signature, Variant
@@ -17,7 +18,7 @@ from hvxdsl.encoders import Function
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_file
 from hvxdsl.skel.entry import Entry
-from hvxdsl.skel.header import write_header
+from hvxdsl.skel.header import plain_function_name, write_header
 from hvxdsl.skel.options import Options
 from hvxdsl.skel.runtime import Runtime
 
@@ -57,8 +58,7 @@ class Library:
             options.convention,
         )
         self._function, runtime = self._generate(signature.entry, Entry.emit_skel)
-        if (call_slot := runtime.emit_import_stubs()) is not None:
-            runtime.emit_call_slot(call_slot)
+        runtime.end_library()
         self._imports = runtime.imports
         self.code = self._function.encode()
         self.signature = dataclasses.replace(
@@ -107,7 +107,12 @@ class Library:
         return code, runtime
 
     def _object_file(self) -> bytes:
-        raise NotImplementedError
+        code, runtime = self._generate(plain_function_name(self.signature), Entry.emit_plain)
+        if not runtime.imports:
+            return code.object_file()
+        from hvxdsl.asm import assemble
+
+        return write_object(assemble(runtime.end_object(), self._options.target))
 
 
 def link(name: str, bodies: Sequence[Body], options: Options, parameters: Mapping[str, object]) -> Library:

@@ -30,17 +30,9 @@ _ATTRIBUTE_WORDS = {
 }
 _ATTRIBUTE_STACK = 28
 
+_LAST_PACKET_BYTES = 12
 _POWER_REQUEST_BYTES = 120
 _DCVS_V2, _PERFORMANCE_MODE = 7, 0x10
-
-
-def _emit_call_slot(code: Function, distance: int) -> None:
-    """Jump to the import whose word is r28 bytes past `distance`. A missing one returns -1."""
-    code.packet(scalar.R_add_pc_I(R[15], distance).with_extender())
-    code.packet(scalar.R_memw_RRI(R[28], R[15], R[28], 0))
-    code.packet(scalar.p_cmp_eq_RI(P[0], R[28], 0))
-    code.packet(scalar.jumpr_R_ifnot(P[0], R[28]))
-    code.packet(scalar.R_equals_I(R[0], -1), scalar.jumpr_R(LR))
 
 
 class Runtime:
@@ -80,23 +72,41 @@ class Runtime:
         if "power_vote" in vars(self):
             self._emit_power_vote()
 
-    def emit_import_stubs(self) -> Label | None:
-        """Each stub jumps to the returned label, which must follow, with its slot's offset in r28."""
-        if not self._stubs:
-            return None
-        call_slot = self._code.label()
-        for index, stub in enumerate(self._stubs.values()):
-            self._code.bind(stub)
-            self._code.packet(scalar.R_equals_I(R[28], 4 * index), scalar.jump(call_slot))
-        self._code.bind(call_slot)
-        return call_slot
+    def end_library(self) -> None:
+        """End the code of a .so, whose loader puts the imports' addresses on the page after it."""
+        if self._stubs:
+            here, call_slot = self._emit_stubs()
+            start = self._code.offset(here)
+            distance = import_slots_offset(start + _LAST_PACKET_BYTES) - start
+            self._code.packet(scalar.R_add_pc_I(R[15], distance).with_extender(), scalar.jump(call_slot))
 
-    def emit_call_slot(self, here: Label) -> None:
-        """End the code of a .so with a call through the words that follow it."""
-        trial = Function("trial")
-        _emit_call_slot(trial, 0)
-        start = self._code.offset(here)
-        _emit_call_slot(self._code, import_slots_offset(start + len(trial.encode())) - start)
+    def end_object(self) -> str:
+        """The assembly of a whole .o. Only its last packet and its slots are left to the linker."""
+        _, call_slot = self._emit_stubs()
+        lines = [
+            f"{{ r15 = add(pc,##.Limports@PCREL); jump {call_slot} }}",
+            ".data",
+            ".balign 4",
+            ".Limports:",
+        ]
+        lines += [f".weak {name}\n.word {name}" for name in self._stubs]
+        return self._code.assembly() + "\n".join(lines) + "\n"
+
+    def _emit_stubs(self) -> tuple[Label, Label]:
+        """The packet that must follow puts the slots' address in r15, and jumps to the second label."""
+        code = self._code
+        find_slots, call_slot = code.label(), code.label()
+        for index, stub in enumerate(self._stubs.values()):
+            code.bind(stub)
+            code.packet(scalar.R_equals_I(R[28], 4 * index), scalar.jump(find_slots))
+        code.bind(call_slot)
+        code.packet(scalar.R_memw_RRI(R[28], R[15], R[28], 0))
+        code.packet(scalar.p_cmp_eq_RI(P[0], R[28], 0))
+        code.packet(scalar.jumpr_R_ifnot(P[0], R[28]))
+        # An import that the firmware lacks fails like one that refuses.
+        code.packet(scalar.R_equals_I(R[0], -1), scalar.jumpr_R(LR))
+        code.bind(find_slots)
+        return find_slots, call_slot
 
     def _import(self, name: str) -> Label:
         if name not in self._stubs:

@@ -1,0 +1,116 @@
+"""r0sub0 behind the calling contract of Kokoro-Hexagon's harness, which can load it in place of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import hvxdsl as hx
+from hvxdsl.kernels.adain_snake import adain_snake_pass, degenerate_atol
+from hvxdsl.kernels.checks import Array, require_shape, sample_weights
+from hvxdsl.kernels.frames import Extent, Sink, clear_tail, row_vector
+from hvxdsl.kernels.lanes import LANES
+from hvxdsl.kernels.resblock import r0sub0_reference
+
+CHANNELS, TAPS = 128, 3
+FILTER_SHAPE = (TAPS, CHANNELS, CHANNELS)
+FILTER_FLOATS = TAPS * CHANNELS * CHANNELS
+BLOB_FLOATS = 298_752
+TILE_CHANNELS, TILE_VECTORS = 4, 4
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where a stage of the first sub-iteration has its floats in the blob. The bias follows the filter."""
+
+    filter: int
+    alpha: int
+
+    @property
+    def bias(self) -> int:
+        return self.filter + FILTER_FLOATS
+
+
+STAGES = (Stage(filter=0, alpha=297_216), Stage(filter=147_840, alpha=297_984))
+
+
+@hx.kernel(convention="kokoro")
+def kokoro_r0sub0(k: hx.Builder, frames: int = 7681) -> None:
+    """r0sub0 with a weights blob, and rows of gain1, shift1, gain2 and shift2 as `params`."""
+    require_shape(frames)
+    z = k.input("z", hx.f32, (CHANNELS, frames))
+    extent = Extent.of(k.mask("mask", over=z))
+    weights = k.input("weights", hx.f32, (BLOB_FLOATS,), layout="dense")
+    params = k.input("params", hx.f32, (2 * len(STAGES), CHANNELS))
+    # The contract's workspace holds one tensor and no more, so `y` carries the first stage's result.
+    activated = k.scratch(hx.f32, z.shape)
+    y = k.output("y", hx.f32, z.shape, valid=lambda n: n)
+
+    def run_stage(index: int, source: hx.Tensor, residual: hx.Tensor | None) -> None:
+        stage = STAGES[index]
+        adain_snake_pass(
+            k,
+            source,
+            activated,
+            extent,
+            gain=lambda c: params[2 * index, c],
+            shift=lambda c: params[2 * index + 1, c],
+            alpha=lambda c: weights[stage.alpha + c],
+        )
+        w = weights.view(FILTER_SHAPE, offset=stage.filter)
+        bias = weights.view((CHANNELS,), offset=stage.bias)
+        convolve(k, activated, Sink(y, extent, residual), w, bias, extent.length)
+
+    clear_tail(k, activated, extent.length)
+    clear_tail(k, y, extent.length)
+    run_stage(0, z, None)
+    run_stage(1, y, z)
+
+
+def convolve(
+    k: hx.Builder, source: hx.Tensor, sink: Sink, w: hx.Tensor, bias: hx.Tensor, length: hx.Scalar
+) -> None:
+    """A direct three-tap convolution in register tiles, which needs no scratch."""
+    rows = source.padded()
+    for t in k.parallel(0, length, TILE_VECTORS * LANES):
+        ahead = range(-1, TILE_VECTORS + 1)
+        places = [row_vector(source, t, j) for j in ahead]
+        # A vector outside the row is loaded from its nearest place inside, and then dropped.
+        inside = [hx.where(k.valid(t + j * LANES, rows.shape[1]), k.splat(hx.i32, -1), 0) for j in ahead]
+        for o in k.range(0, CHANNELS, TILE_CHANNELS):
+            sums = [[k.var(hx.f32, bias[o + c]) for _ in range(TILE_VECTORS)] for c in range(TILE_CHANNELS)]
+            for i in k.range(CHANNELS):
+                v = [
+                    (rows.vector[i, at].bitcast(hx.i32) & keep).bitcast(hx.f32)
+                    for at, keep in zip(places, inside, strict=True)
+                ]
+                for j in range(TILE_VECTORS):
+                    before, after = (
+                        hx.shift_lanes(v[j], v[j + 1], LANES - 1),
+                        hx.shift_lanes(v[j + 1], v[j + 2], 1),
+                    )
+                    for tap, window in enumerate((before, v[j + 1], after)):
+                        for c in range(TILE_CHANNELS):
+                            sums[c][j] += window * w[tap, i, o + c]
+            for c in range(TILE_CHANNELS):
+                sink.write(k, o + c, t, [each.get() for each in sums[c]])
+
+
+@kokoro_r0sub0.reference(snr_db=110.0, atol=degenerate_atol)
+def kokoro_r0sub0_reference(z: Array, mask: Array, weights: Array, params: Array) -> Array:
+    inputs = {}
+    for s, stage in enumerate(STAGES, start=1):
+        inputs[f"gamma{s}"], inputs[f"beta{s}"] = params[2 * s - 2] - 1, params[2 * s - 1]
+        inputs[f"alpha{s}"] = weights[stage.alpha :][:CHANNELS]
+        inputs[f"w{s}"] = weights[stage.filter : stage.bias].reshape(FILTER_SHAPE).T
+        inputs[f"b{s}"] = weights[stage.bias :][:CHANNELS]
+    return r0sub0_reference(z, mask, **inputs)
+
+
+@kokoro_r0sub0.sample
+def _sample(rng: np.random.Generator) -> dict[str, Array]:
+    weights = sample_weights(rng, (BLOB_FLOATS,), TAPS * CHANNELS)
+    for stage in STAGES:
+        weights[stage.alpha :][:CHANNELS] = rng.standard_normal(CHANNELS)
+    return {"weights": weights, "params": rng.normal([[1], [0], [1], [0]], 0.3, (4, CHANNELS))}

@@ -1,0 +1,126 @@
+"""Named calls: what the host accepts, pads, crops and refuses."""
+
+import numpy as np
+import pytest
+
+import hvxdsl as hx
+from hvxdsl.elf.signature import Signature, TensorSpec, Variant
+from hvxdsl.fastrpc import Buffer
+from hvxdsl.fastrpc.marshal import marshal
+from tests.skel.bodies import doubling, ramp
+
+INPUTS = (
+    TensorSpec("x", "f32", (2, 40), valid=(1, 0)),
+    TensorSpec("mask", "f32", (40,)),
+    TensorSpec("w", "i8", (3, 5), "dense"),
+    TensorSpec("h", "f16", (1, 3)),
+    TensorSpec("n", "u16", (), "dense", limits=(1, 9)),
+)
+SIGNATURE = Signature(
+    "k", (Variant((40, 2), INPUTS, (TensorSpec("y", "f32", (2, 117), valid=(3, -3)),), 0, "mask"),)
+)
+X = np.arange(80, dtype="f4").reshape(2, 40)
+GOOD = {"x": X, "w": np.arange(15, dtype="i1").reshape(3, 5), "h": np.ones((1, 3), "f2"), "n": 7}
+
+
+def test_rows_are_padded_to_128_bytes_unless_dense():
+    call = marshal(SIGNATURE, GOOD, padding=0xFF)
+    assert [len(buffer) for buffer in call.buffers] == [8, 512, 256, 15, 128, 2, 1024]
+    assert call.buffer("x").bytes.tobytes() == b"".join(row.tobytes() + b"\xff" * 96 for row in X)
+    assert call.buffer("w").bytes.tolist() == list(range(15))
+    assert call.buffer("n").bytes.tolist() == [7, 0]
+    assert call.buffer("y").untouched
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        X.astype("f8"),
+        np.asfortranarray(X),
+        X.astype(">f4"),
+        X[None],
+        X.astype(">f8")[None],
+        X.astype("f2"),
+        X.tolist(),
+    ],
+)
+def test_other_spellings_of_an_array_give_the_same_bytes(x):
+    expected = marshal(SIGNATURE, GOOD).buffer("x").bytes
+    assert np.array_equal(marshal(SIGNATURE, {**GOOD, "x": x}).buffer("x").bytes, expected)
+
+
+@pytest.mark.parametrize(("frames", "length"), [(0, 0), (1, 0), (2, 3), (39, 114), (40, 117)])
+def test_a_short_input_gets_a_mask_and_a_cropped_output(frames, length):
+    call = marshal(SIGNATURE, {**GOOD, "x": X[:, :frames]})
+    assert call.stored("mask").tolist() == [1] * frames + [0] * (64 - frames)
+    assert call.outputs()["y"].shape == (2, length)
+
+
+@pytest.mark.parametrize(
+    "mask", [[1, 0, 1], np.array([[True, False, True]]), np.array([1, -0.0, 1] + [0] * 37)]
+)
+def test_a_mask_may_be_as_short_as_the_input_and_of_any_type(mask):
+    stored = marshal(SIGNATURE, {**GOOD, "x": X[:, :3], "mask": mask}).stored("mask")
+    assert stored.tobytes() == np.array([1, 0, 1] + [0] * 61, "f4").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": X.T}, r"x has shape \[40, 2\], but k needs \[2, 40\]"),
+        ({"x": X[0]}, r"x has shape \[40\]"),
+        ({"x": np.stack([X, X])}, r"x has shape \[2, 2, 40\]"),
+        ({"x": np.zeros((2, 41))}, "41 frames, but the capacity of k is 40"),
+        ({"x": X.astype("i4")}, r"x has dtype int32, but must hold floats \(f32\)"),
+        ({"x": X.astype("c8")}, "complex64"),
+        ({"x": X.astype("U3")}, "x has dtype <U3"),
+        ({"x": [[1.0], [1.0, 2.0]]}, "not a rectangular array"),
+        ({"x": np.full((2, 40), 1e39)}, r"1e\+39, which does not fit in f32"),
+        ({"h": np.full(3, 7e4)[None]}, "70000.0, which does not fit in f16"),
+        ({"w": np.full((3, 5), 128)}, "128, which does not fit in i8"),
+        ({"w": np.full((3, 5), 200, "u1")}, "200, which does not fit in i8"),
+        ({"w": np.ones((3, 5))}, "must hold integers"),
+        ({"w": np.ones((3, 4), "i1")}, r"w has shape \[3, 4\], but k needs \[3, 5\]"),
+        ({"n": 10}, r"n is 10, but must be u16 in 1\.\.9"),
+        ({"n": [1, 2]}, "needs a scalar"),
+        ({"mask": np.ones(39)}, r"mask has shape \[39\], but must be \[40\]"),
+        ({"mask": np.ones(40), "x": X[:, :5]}, r"but must be \[5\]"),
+        ({"mask": np.full(40, 0.5)}, "holds only 0 and 1"),
+        ({"maks": np.ones(40)}, "no input 'maks'; did you mean mask"),
+        ({"w": None, "h": None}, r"missing the inputs w \(i8 \[3, 5\] dense\), h"),
+    ],
+)
+def test_a_bad_tensor_gets_one_clear_line(change, message):
+    tensors = {name: value for name, value in {**GOOD, **change}.items() if value is not None}
+    with pytest.raises(hx.HvxError, match=message) as caught:
+        marshal(SIGNATURE, tensors)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_session_reports_the_cost_of_its_last_call_and_refuses_use_once_closed(tmp_path):
+    doubling(77, 7700).save(tmp_path / "k.so")
+    with hx.load(tmp_path / "k.so") as dsp:
+        dsp(x=ramp(7700))
+        large = dsp.last
+        dsp(x=ramp())
+        # Three packets for each of 476 more vectors, and a few for the longer dispatch.
+        assert 0 <= large.packets - dsp.last.packets - 3 * 476 < 10
+        assert large.cycles > 2 * 3 * 476
+        with pytest.raises(hx.HvxError, match="counts 4 inputs and 1 outputs, but there are 1 buffers"):
+            dsp.invoke(0x02040100, [Buffer(8)])
+    with pytest.raises(hx.HvxError, match="is closed"):
+        dsp(x=ramp())
+
+
+@pytest.mark.parametrize("place", [0, 4095, 4096 + 10, -1])
+def test_a_write_to_either_guard_shows(place):
+    buffer = Buffer(10)
+    assert buffer.guards_intact
+    buffer.block[place] = 0
+    assert not buffer.guards_intact
+
+
+@pytest.mark.parametrize("device", ["phone", "adb:", "sim:1", ""])
+def test_an_unknown_device_is_refused(device):
+    with pytest.raises(hx.HvxError, match="use sim, local, adb or adb:SERIAL"):
+        hx.load(doubling(), device)

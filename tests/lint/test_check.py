@@ -1,0 +1,134 @@
+"""`hvx check` finds each planted fault, and nothing in good libraries."""
+
+import json
+import subprocess
+
+import pytest
+
+from hvxdsl.elf.shared import SharedObject
+from hvxdsl.encoders import hvx as encoders
+from hvxdsl.isa import Target
+from hvxdsl.lint import check_library
+from hvxdsl.skel import Options
+from tests.cli.running import hvx, refusal
+from tests.oracles import tool
+from tests.skel.bodies import doubling, sharing
+
+PHONE_LAYOUT = ["-z", "separate-loadable-segments", "-z", "max-page-size=4096", "--hash-style=sysv"]
+ENTRY = ".globl k_skel_handle_invoke; .type k_skel_handle_invoke,@function; k_skel_handle_invoke:\n"
+MULTIPLY = "v0.qf32 = vmpy(v1.sf,v2.sf)"
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """Builds a library with clang and lld, from a function's assembly or from C."""
+
+    def build(source, *, language="assembler", flags=PHONE_LAYOUT, arch=73):
+        text = source if language == "c" else f"{ENTRY}{source}\njumpr r31\n"
+        clang = [
+            tool("clang-22"),
+            "--target=hexagon",
+            f"-mv{arch}",
+            "-mhvx",
+            "-mhvx-ieee-fp",
+            "-O2",
+            "-fPIC",
+            "-w",
+        ]
+        subprocess.run(
+            [*clang, "-c", "-x", language, "-", "-o", "k.o"], input=text.encode(), cwd=tmp_path, check=True
+        )
+        subprocess.run([tool("ld.lld-22"), "-shared", *flags, "k.o", "-o", "k.so"], cwd=tmp_path, check=True)
+        return (tmp_path / "k.so").read_bytes()
+
+    return build
+
+
+def kinds(content, target=None, entry=None):
+    return [finding.kind for finding in check_library(SharedObject(content), target or Target(), entry)]
+
+
+def without_sections(content):
+    """As the SDK ships them."""
+    return content[:32] + bytes(4) + content[36:48] + bytes(4) + content[52:]
+
+
+@pytest.mark.parametrize("library", [doubling(33, 77), sharing(4, power="turbo")], ids=repr)
+def test_our_own_libraries_are_clean(library):
+    assert kinds(bytes(library)) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("v0.sf = vadd(v1.sf,v2.sf)", ["ieee-fp"]),
+        ("v0.sf = vmax(v1.sf,v2.sf)", []),
+        ("r1:0 = s31:30", ["privileged"]),
+        ("r0 = ssr", ["privileged"]),
+        ("tlbw(r1:0,r2)", ["privileged"]),
+        ("r1:0 = c31:30; r1:0 = c15:14; l2fetch(r0,r1); dcfetch(r0)", []),
+        (f"{MULTIPLY}; vmem(r0) = v0", ["qfloat"]),
+        (f"{{ {MULTIPLY}; vmem(r0+#0) = v0.new }}", ["qfloat"]),
+        (f"{{ {MULTIPLY}; vmem(r0+#0) = v0 }}", []),
+        (f"{MULTIPLY}; v3 = vror(v0,r1)", ["qfloat"]),
+        ("v1:0.qf32 = vmpy(v2.hf,v3.hf); v3 = valign(v1,v4,r1)", ["qfloat"]),
+        (f"{MULTIPLY}; v0.sf = v0.qf32; vmem(r0) = v0", []),
+        (f"{MULTIPLY}; {{ v0.tmp = vmem(r0+#0); v1.w = vadd(v0.w,v0.w) }}", []),
+        (f"{MULTIPLY}; {{ v0.tmp = vmem(r0+#0); v1.w = vadd(v0.w,v0.w) }}; vmem(r0) = v0", ["qfloat"]),
+        (f"{MULTIPLY}; if (p0) jump 1f; v0.sf = v0.qf32; 1: vmem(r0) = v0", ["qfloat"]),
+        (f"{MULTIPLY}; jumpr r31; vmem(r0) = v0", []),
+        (f"loop0(1f,#4); 1: vmem(r0) = v0; {{ {MULTIPLY} }}:endloop0", ["qfloat"]),
+        ("allocframe(#4096); dealloc_return", []),
+        ("allocframe(#4104); dealloc_return", ["frame"]),
+        ("allocframe(#2048); r29 = add(r29,#-3000); dealloc_return", ["frame"]),
+        ("nop; .word 0xffffffff", ["undecodable"]),
+        ("jumpr r31; .word 0xffffffff, 0x3f800000", []),
+        ("jumpr r2; .Lcase: v0.sf = vmpy(v1.sf,v2.sf)", ["ieee-fp"]),
+        ("call memcpy@PLT; call expf@PLT; call qurt_thread_create@PLT; call __hexagon_divsi3@PLT", []),
+        ("call qurt_pmu_get@PLT", ["import"]),
+        ("call my_own_helper@PLT", ["import"]),
+        (".weak qurt_pmu_get; call qurt_pmu_get@PLT", []),
+    ],
+)
+def test_a_foreign_library_with_or_without_sections(foreign, source, expected):
+    content = foreign(source)
+    assert kinds(content) == kinds(without_sections(content)) == expected
+
+
+def test_an_instruction_is_too_new_only_for_an_older_target(foreign):
+    content = foreign("v0.qf32 = vabs(v1.sf)", arch=81)
+    assert kinds(content) == ["flags", "too-new"]
+    assert kinds(content, Target(81)) == []
+
+
+def test_a_layout_that_is_not_known_to_load(foreign):
+    assert set(kinds(foreign("nop", flags=["--hash-style=sysv"]))) == {"layout"}
+    (finding,) = check_library(
+        SharedObject(foreign("nop", flags=[*PHONE_LAYOUT, "--hash-style=gnu"])), Target()
+    )
+    assert "DT_HASH" in finding.message
+
+
+def test_compiled_c_with_a_missing_entry_and_a_large_frame(foreign):
+    source = """
+        static const float table[64] = {1.5f, -3.25f, 1e-7f, 8e20f};
+        __attribute__((noinline)) static int fill(volatile char *p, int n) { return p[n] = table[n]; }
+        int entry(int n) { volatile char large[20000]; return fill(large, n) + 1; }
+    """
+    content = foreign(source, language="c")
+    assert kinds(content) == ["export", "frame"]
+    assert kinds(content, entry="entry") == ["frame"]
+
+
+def test_the_command_says_what_would_happen_and_exits_with_1(tmp_path):
+    path = tmp_path / "k.so"
+    doubling(options=Options(Target(ieee_fp=True)), operation=encoders.Vsf_vadd_VsfVsf).save(path)
+    text = hvx("check", path, status=1).stdout
+    assert "`v0.sf = vadd(v0.sf,v0.sf)`" in text
+    assert "On the phone: most chips, SM8550 among them, give zeros" in text
+    assert [finding["kind"] for finding in json.loads(hvx("check", path, "--json", status=1).stdout)] == [
+        "ieee-fp"
+    ]
+    assert "no findings" in hvx("check", path, "--ieee-fp").stdout
+    path.write_bytes(path.read_bytes()[:6000])
+    assert "truncated" in refusal("check", path)
