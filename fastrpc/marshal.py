@@ -55,7 +55,7 @@ def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) 
     largest = signature.variants[-1]
     _check_names(signature.name, largest, tensors)
     arrays = {
-        tensor.name: _convert(tensor, tensors[tensor.name], is_mask=tensor.name == largest.mask)
+        tensor.name: _as_array(tensor, tensors[tensor.name], is_mask=tensor.name == largest.mask)
         for tensor in largest.inputs
         if tensor.name in tensors
     }
@@ -70,7 +70,9 @@ def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) 
         if array.shape not in (tensor.shape, tensor.shape_for(frames)):
             raise _wrong_shape(signature, tensor, array.shape, call.frames)
         call.buffer(tensor.name).bytes[:] = padding
-        logical(call.stored(tensor.name), array.shape)[...] = array
+        logical(call.stored(tensor.name), array.shape)[...] = _narrow(
+            tensor, array, arrays.get(variant.mask or "")
+        )
     return call
 
 
@@ -86,8 +88,8 @@ def _check_names(kernel: str, variant: Variant, tensors: Mapping[str, Any]) -> N
         raise HvxError(f"{kernel} is missing the input{'s' * (len(missing) > 1)} {listed}")
 
 
-def _convert(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
-    """The value in the tensor's type, without its leading batch axes of 1."""
+def _as_array(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
+    """The value as an array of the tensor's kind of number, without its leading batch axes of 1."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -105,17 +107,20 @@ def _convert(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
         if (odd := array[(array != 0) & (array != 1)]).size:
             raise HvxError(f"{tensor.name} holds {odd[0]}, but a mask holds only 0 and 1")
         return np.asarray(array != 0).astype(tensor.numpy)
+    return array
+
+
+def _narrow(tensor: TensorSpec, array: Array, mask: Array | None) -> Array:
+    """The array in the tensor's type, if that loses no value of a valid frame."""
     with np.errstate(over="ignore", invalid="ignore"):
         converted = array.astype(tensor.numpy, copy=False)
     if not np.can_cast(array.dtype, tensor.numpy):
-        lost = np.isinf(converted) & np.isfinite(array) if wants_float else converted != array
+        lost = np.isinf(converted) & np.isfinite(array) if tensor.numpy.kind == "f" else converted != array
+        if mask is not None and tensor.valid == (1, 0):
+            lost &= mask[: array.shape[-1]] != 0
         if lost.any():
             raise HvxError(f"{tensor.name} holds {array[lost][0]}, which does not fit in {tensor.dtype}")
-    if (
-        tensor.limits is not None
-        and converted.size == 1
-        and not tensor.limits[0] <= converted.item() <= tensor.limits[1]
-    ):
+    if tensor.limits is not None and not tensor.limits[0] <= converted.item() <= tensor.limits[1]:
         raise HvxError(f"{tensor.name} is {converted.item()}, but must be {tensor}")
     return converted
 

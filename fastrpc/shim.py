@@ -94,7 +94,10 @@ class _DspProcess:
     def end(self) -> None:
         self._dead.update(self._handles)
         self._handles.clear()
-        self._release()
+        self._skels.clear()
+        if self._machine is not None:
+            self._machine.close()
+            self._machine = None
 
     def _load(self, path: Path, stack_bytes: int) -> Skel:
         if path not in self._skels:
@@ -107,10 +110,12 @@ class _DspProcess:
         """Unload the libraries that no handle holds. The last one takes the process with it."""
         for path, skel in list(self._skels.items()):
             if not any(handle.skel is skel for handle in self._handles.values()):
-                skel.machine.unload(self._skels.pop(path).module)
-        if self._machine is not None and not self._skels:
-            self._machine.close()
-            self._machine = None
+                try:
+                    skel.machine.unload(self._skels.pop(path).module)
+                except HvxError as error:
+                    _report(error)
+        if not self._skels:
+            self.end()
 
     def _surviving(self, call: Callable[[], int]) -> int:
         try:

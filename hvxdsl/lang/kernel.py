@@ -40,7 +40,7 @@ class Kernel:
     ) -> None:
         if not callable(function) or not hasattr(function, "__name__"):
             raise HvxError("@hx.kernel must decorate a function", location=user_location())
-        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name: str = function.__name__
         check_name("kernel", self.name)
@@ -75,7 +75,7 @@ class Kernel:
     @overload
     def reference(self, function: Hook, /) -> Hook: ...
     @overload
-    def reference(self, *, snr_db: Threshold = None, atol: Threshold = None) -> Callable[[Hook], Hook]: ...
+    def reference(self, /, *, snr_db: Threshold = None, atol: Threshold = None) -> Callable[[Hook], Hook]: ...
     def reference(self, function: Any = None, /, *, snr_db: Threshold = None, atol: Threshold = None) -> Any:
         """Declare the NumPy function that `hvx verify` compares with.
 

@@ -48,7 +48,7 @@ _KINDS: Mapping[type, tuple[str, Callable[[str], Any]]] = {
     tuple: ("values with commas between", lambda text: tuple(_parse(p, _ANY) for p in text.split(",") if p)),
     str: ("text", str),
 }
-_ANY = (type(None), int, float, bool, DType, str)
+_ANY: tuple[type, ...] = (type(None), int, float, bool, DType, str)
 
 
 def _parse(text: str, kinds: Sequence[type]) -> Any:

@@ -64,6 +64,11 @@ def test_a_mask_may_be_as_short_as_the_input_and_of_any_type(mask):
     assert stored.tobytes() == np.array([1, 0, 1] + [0] * 61, "f4").tobytes()
 
 
+def test_a_masked_frame_may_hold_a_value_that_does_not_fit():
+    x = np.array([[1, 1e300], [2, -1e300]])
+    assert marshal(SIGNATURE, {**GOOD, "x": x, "mask": [1, 0]}).stored("x")[:, 0].tolist() == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -40,9 +40,8 @@ def test_every_file_is_a_module_or_listed_data():
             *SETUP["package-data"]["*"],
             *SETUP["package-data"].get(owners[folder], ()),
         ]
-        assert any(
-            fnmatch(relative.as_posix(), p) and p.count("/") == len(relative.parents) - 1 for p in patterns
-        ), path
+        at_its_depth = [pattern for pattern in patterns if pattern.count("/") == len(relative.parts) - 1]
+        assert any(fnmatch(relative.as_posix(), pattern) for pattern in at_its_depth), path
 
 
 def test_importing_the_package_loads_nothing_heavy():
