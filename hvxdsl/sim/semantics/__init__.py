@@ -2,7 +2,7 @@
 
 from hvxdsl.sim.semantics.context import CONTROL_REGISTERS, REGISTER_TYPES, Context, Control
 from hvxdsl.sim.semantics.helpers import Helper
-from hvxdsl.sim.semantics.registry import Meaning, lookup, why_unmodelled
+from hvxdsl.sim.semantics.registry import Meaning, lookup, lookup_parts, why_unmodelled
 from hvxdsl.sim.semantics.values import Builder, Type, Value
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "Type",
     "Value",
     "lookup",
+    "lookup_parts",
     "why_unmodelled",
 ]

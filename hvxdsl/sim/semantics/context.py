@@ -83,7 +83,7 @@ class Context(ABC):
 
     @abstractmethod
     def immediate(self, operand: str) -> Value:
-        """A U32, with its extender and scale applied. A pc-relative operand is an absolute address."""
+        """A U32, with its extender and scale applied. A branch target is an absolute address."""
 
     @abstractmethod
     def constant(self, operand: str) -> int:

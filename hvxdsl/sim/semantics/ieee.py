@@ -1,6 +1,6 @@
 """The optional HVX instructions with IEEE results: round to nearest even, no flags, one NaN.
 
-They use the host's binary32 and binary64 addition and multiplication, which IEEE 754 makes the same everywhere.
+They use the host's binary32 and binary64 sums and products, which IEEE 754 makes the same everywhere.
 Half precision and fused operations are built by hand, as not every host has them.
 """
 

@@ -13,7 +13,7 @@ def widen(value: Value) -> Value:
 
 
 def parts(value: Value, wide: Type) -> list[Value]:
-    """Each wide lane's narrow lanes, lowest first, extended in place. Shifts cost hosts less than shuffles."""
+    """Each wide lane's narrow lanes, lowest first, extended in place. Shifts cost less than shuffles."""
     bits = value.type.bits
     whole = value.view(make_type(value.type.kind, wide.bits, 1))
     return [

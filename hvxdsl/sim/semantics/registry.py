@@ -51,10 +51,15 @@ def lookup(form: Form) -> Meaning | None:
     """The function that emits the context's current instruction, or None if its form is not modelled."""
     if form.name not in _meanings:
         try:
-            _meanings[form.name] = None if _refusal(form) else _bind(form)
+            _meanings[form.name] = None if _refusal(form) else _bind(form, parse(form.syntax))
         except _UnmodelledError:
             _meanings[form.name] = None
     return _meanings[form.name]
+
+
+def lookup_parts(form: Form) -> list[Meaning]:
+    """A modelled form's statements apart. A compound's jump must see every write of its predicate."""
+    return [_bind(form, (statement,)) for statement in parse(form.syntax)]
 
 
 def why_unmodelled(form: Form) -> str:
@@ -67,8 +72,8 @@ def _refusal(form: Form) -> str | None:
     return next((reason for prefixes, reason in _REFUSED.items() if form.name.startswith(prefixes)), None)
 
 
-def _bind(form: Form) -> Meaning:
-    steps = [(statement, _Binder(form, statement).step()) for statement in parse(form.syntax)]
+def _bind(form: Form, statements: tuple[Statement, ...]) -> Meaning:
+    steps = [(statement, _Binder(form, statement).step()) for statement in statements]
 
     def meaning(context: Context) -> None:
         for statement, step in steps:

@@ -141,7 +141,7 @@ def insert(site: Site, value: Value, width: Value, offset: Value | None = None) 
 @scalar("tableidxb tableidxh tableidxw tableidxd")
 def table_index(site: Site, value: Value, width: Value, offset: Value) -> Value:
     scale = "bhwd".index(site.name[-1])
-    field = shift_either_way(value.to(S64), -(offset + scale)).to(U32)
+    field = shift_either_way(value.unsigned.to(U64), -(offset + scale)).to(U32)
     return blend(_low_bits(width) << scale, field << scale, site.old_target())
 
 

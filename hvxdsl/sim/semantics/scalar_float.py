@@ -20,6 +20,7 @@ _ONE = SINGLE.bias << SINGLE.precision
 
 # First guesses, as 8 bits of fraction: the function at the middle of each of 128 intervals.
 _RECIPROCALS = [round(256 * (2 / (1 + (index + 0.5) / 128) - 1)) for index in range(128)]
+_RECIPROCALS[112], _RECIPROCALS[127] = 17, 0  # The architecture rounds two near-ties the other way.
 _RECIPROCAL_ROOTS = [
     round(256 * (2 / (scale * (1 + (index + 0.5) / 64)) ** 0.5 - 1))
     for scale in (2, 1)
@@ -90,10 +91,12 @@ def multiply(site: Site, a: Value, b: Value, scale: Value | None = None) -> Valu
         overflowed = SINGLE.is_infinite(bits) & infinity.eq(0) & ~SINGLE.is_infinite(addend)
         is_true_infinity = ~(SINGLE.is_nan(a) | SINGLE.is_nan(b) | SINGLE.is_zero(a) | SINGLE.is_zero(b))
         cancels = SINGLE.is_infinite(addend) & (infinity ^ addend).eq(SINGLE.sign) & is_true_infinity
-        return select(cancels, 0, bits - overflowed.to(U64))
-    bits = _finish(site, joined)
-    if scale is None:
+        bits = select(cancels, 0, bits - overflowed.to(U64))
+    else:
+        bits = _finish(site, joined)
+    if scale is None and not site.has("lib"):
         return bits
+    # A zero quotient keeps its sign through those steps.
     keeps_zero = SINGLE.is_zero(addend) & SINGLE.is_zero(bits) & (SINGLE.is_zero(a) | SINGLE.is_zero(b))
     return select(keeps_zero, addend, bits)
 

@@ -1,4 +1,4 @@
-"""Scalar multiplies. Each gives its exact result, which the assignment accumulates, saturates and truncates."""
+"""Scalar multiplies. The assignment accumulates, saturates and truncates their exact results."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -49,8 +50,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Operations:
     """Functions of a `Site` and the arguments in the order of the text, by mnemonic and shape.
 
-    A shape such as `W=VR` has a letter for each target and argument: R (a register or an immediate), D (a scalar
-    pair), P, V, W (a vector pair) or Q. The operation that a store writes through is named with a trailing `=`.
+    A shape such as `W=VR` has a letter for each target and argument: R (a register or an immediate), D (a
+    scalar pair), P, V, W (a vector pair) or Q. A store is named with a trailing `=`, as in `memw=`.
     """
 
     def __init__(self) -> None:
@@ -131,7 +132,7 @@ class Site:
         return len(self._place(self.statement.targets[0]).registers)
 
     def take_accumulator(self) -> Any:
-        """The target's old value, for an operation that accumulates in a way of its own; None for plain `=`."""
+        """The target's old value, for an operation that accumulates in its own way. None for plain `=`."""
         self._combine = ""
         return self.old_target() if self.statement.combine else None
 
@@ -260,11 +261,11 @@ class Site:
 
 
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
-    "+": Value.__add__,
-    "-": Value.__sub__,
-    "&": Value.__and__,
-    "|": Value.__or__,
-    "^": Value.__xor__,
+    "+": operator.add,
+    "-": operator.sub,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
 }
 
 

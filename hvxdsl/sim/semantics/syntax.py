@@ -1,7 +1,7 @@
 """Parses a form's syntax, such as `if (!Pu.new) Rx += add(Rs,#i):sat`, into statements.
 
-The syntax already says what is guarded, accumulated, negated or saturated and in which lane types, so only the
-mnemonics need a meaning of their own.
+The syntax already says what is guarded, accumulated, negated or saturated and in which lane types, so only
+the mnemonics need a meaning of their own.
 """
 
 from __future__ import annotations

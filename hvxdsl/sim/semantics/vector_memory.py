@@ -28,15 +28,17 @@ def _elements(site: Site, base: Value, last: Value, offsets: Value | Pair) -> tu
     """Each element's address, and the mask of its bytes. An element beyond the region is dropped."""
     lane = U16 if isinstance(offsets, Pair) else offsets.unsigned.type.lane
     offsets = (interleave(*offsets) if isinstance(offsets, Pair) else offsets).unsigned.to(U32)
-    addresses = (offsets + base) & -lane.size
-    mask = (offsets <= last).mask(lane)
+    if site.statement.combine:
+        offsets = offsets & -lane.size  # Only accumulation needs aligned elements.
+    addresses = offsets + (base & -lane.size)
+    mask = ((offsets <= last & -lane.size) & (last.signed >= 0)).mask(lane)
     return addresses, mask if site.byte_mask is None else mask & site.byte_mask.view(lane)
 
 
 def _load_each(site: Site, addresses: Value, mask: Value) -> Value:
     indices = range(mask.type.lanes)
     return concat(
-        *(site.context.load(addresses[index], mask.type.lane, mask[index].ne(0)) for index in indices)
+        *(site.context.load(addresses[index], mask.type.lane, mask[index].ne(0), False) for index in indices)
     )
 
 
@@ -64,7 +66,7 @@ def scatter(site: Site, base: Value, last: Value, offsets: Value | Pair, values:
         values = _load_each(site, addresses, mask) + _sums_by_address(addresses, values & mask)
     for index in range(mask.type.lanes):
         partial = None if site.byte_mask is None else mask[index]
-        site.context.store(addresses[index], values[index], mask[index].ne(0), mask=partial)
+        site.context.store(addresses[index], values[index], mask[index].ne(0), False, partial)
 
 
 @out_of_line

@@ -145,21 +145,22 @@ def polynomial_step(site: Site, old: Value, values: Value, table: Value) -> Valu
 
 @vector("v6mpy")
 def six_tap_filter(site: Site, pixels: Pair, factors: Pair, _phase: Value) -> Pair:
-    """Two lines of three pixels against two lines of 10-bit coefficients, with the phase moving the window."""
+    """Two lines of three pixels against two lines of 10-bit coefficients. The phase moves the window."""
     phase = site.constant(2)
     low, high = (parts(half.view(U8), S32) for half in pixels)
     coefficients = [
         [(word.field(8 * tap, 8) | word.field(24 + 2 * tap, 2) << 8).sign_extended(10) for tap in range(3)]
         for word in (half.view(U32) for half in factors)
     ]
-    # Each word is a 2 x 2 block of pixels, and the pair's two words lie side by side or one above the other.
+    # Each word is a 2 x 2 block of pixels. The pair's words lie side by side, or one above the other.
     along, across = (1, 2) if site.has("h") else (2, 1)
     lines = [
         [word[line * along + step * across] for word in (low, high) for step in (0, 1)] for line in (0, 1)
     ]
 
     def filtered(line: int, row: int) -> Value:
-        return add_up([lines[line][tap + 1 - phase % 2] * coefficients[row][tap] for tap in range(3)])
+        taps = coefficients[row][::-1] if site.has("h") else coefficients[row]
+        return add_up([lines[line][index + (phase < 2)] * tap for index, tap in enumerate(taps)])
 
     both = filtered(0, 0) + filtered(1, 1)
-    return Pair(filtered(0, 1), both) if phase < 2 else Pair(both, filtered(1, 0))
+    return Pair(filtered(0, 1), both) if phase % 2 == 0 else Pair(both, filtered(1, 0))

@@ -113,7 +113,7 @@ def _look_up_bytes(table: Value, indices: Value) -> Value:
 
 @out_of_line
 def _look_up(indices: Value, tables: Value, segment: Value, lane: Type, must_match: bool) -> Value:
-    """A vector holds four tables of 32 bytes, and `segment` picks one. It also says which indices it serves."""
+    """A vector holds four tables of 32 bytes, and `segment` picks one and says which indices it serves."""
     indices, entries = indices.view(U8), tables.view(lane)
     count = 32 // lane.size
     half = select(segment.bit(0), entries[2 * count :], entries[: 2 * count])
