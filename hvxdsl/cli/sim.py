@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from hvxdsl.sim.linux import Process
+from hvxdsl.sim.linux import PROGRAM_PACKET_BUDGET, Process
 
 
 @click.command("sim")
@@ -19,9 +19,10 @@ from hvxdsl.sim.linux import Process
 @click.option(
     "--budget",
     type=click.IntRange(min=0),
-    default=0,
+    default=PROGRAM_PACKET_BUDGET,
+    show_default=True,
     metavar="PACKETS",
-    help="Stop after this many packets. By default there is no limit.",
+    help="Stop after this many packets. 0 means no limit.",
 )
 def command(
     program: str,

@@ -16,10 +16,16 @@ from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.machine import Machine, Source
 from hvxdsl.sim.memory import PAGE, Buffer, round_up
 from hvxdsl.sim.results import ProgramResult
+from hvxdsl.sim.semantics import Control
 from hvxdsl.sim.threads import Thread
 from hvxdsl.sim.tracing import TraceEvent
 
 _STACK_BYTES = 8 << 20
+_LARGEST_READ = 1 << 30
+# What a program finds under qemu-hexagon. The bits that are set only enable prefetching.
+_INITIAL_USR = 0x56000
+# Whole programs run far longer than one call of a kernel does.
+PROGRAM_PACKET_BUDGET = 50_000_000_000
 _SYSTEM_CALL_TRAP, _NUMBER_REGISTER = 1, 6
 # The guest's numbers, which are not every host's.
 _EIO, _EBADF, _ENOMEM, _EINVAL, _ENOTTY = 5, 9, 12, 22, 25
@@ -49,8 +55,13 @@ class Process(Machine):
         self._heap: Buffer | None = None
         self._processor.system_call = self._system_call
         thread = self._processor.start_thread(image.entry, (), self._build_stack([name, *arguments]), 0)
-        thread.state.r[abi.LR] = 0
-        result = self._run(thread)
+        thread.state.r[abi.LR], thread.state.c[Control.USR] = 0, _INITIAL_USR
+        try:
+            result = self._run(thread)
+        except KeyboardInterrupt:
+            notice = SimulationError("interrupted", "interrupted")
+            self.log(str(self._processor.blame(notice, self._processor.position(thread))))
+            raise
         return result.value & 0xFF, result.packets, result.cycles
 
     def _build_stack(self, arguments: Sequence[str]) -> int:
@@ -97,7 +108,7 @@ class Process(Machine):
             return -_EBADF
         try:
             # Like the system call, `read1` returns what has arrived without waiting for the rest.
-            content = getattr(self._stdin, "read1", self._stdin.read)(size)
+            content = getattr(self._stdin, "read1", self._stdin.read)(min(size, _LARGEST_READ))
         except OSError:
             return -_EIO
         self.write(address, content)
@@ -155,7 +166,7 @@ def run_program(
     stdin: bytes = b"",
     ieee_fp: IeeeMode = False,
     strict: bool = False,
-    packet_budget: int | None = None,
+    packet_budget: int | None = PROGRAM_PACKET_BUDGET,
     trace: Callable[[TraceEvent], object] | None = None,
 ) -> ProgramResult:
     """Run a static program to its exit. `strict` is as in `hvx sim --strict`."""

@@ -6,13 +6,16 @@ import contextlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hvxdsl.errors import HvxError
+from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim.faults import MissingImportError
 from hvxdsl.sim.memory import PAGE, Buffer, Memory, round_up
+
+if TYPE_CHECKING:
+    from hvxdsl.elf.shared import SharedObject
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 _EM_HEXAGON = 164
@@ -47,6 +50,8 @@ class Image:
     buffers: list[Buffer] = field(default_factory=list)
     symbols: dict[str, int] = field(default_factory=dict)
     exports: frozenset[str] = frozenset()
+    # A library that hvxdsl emitted knows its source lines. They are read only when a fault needs one.
+    read_lines: Callable[[], list[tuple[int, Location | None]]] = list
     notes: list[str] = field(default_factory=list)
     initialisers: list[int] = field(default_factory=list)
     finalisers: list[int] = field(default_factory=list)
@@ -213,6 +218,7 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
     image.symbols = _static_symbols(content, base)
     image.symbols.update((name, base + symbol.address) for name, symbol in library.exports.items())
     image.exports = frozenset(library.exports)
+    image.read_lines = lambda: _lines(library)
     tags = library.tags
     image.initialisers = [base + tags[_DT_INIT]] if tags.get(_DT_INIT) else []
     image.initialisers += function_table(
@@ -225,6 +231,13 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
     image.finalisers += [base + tags[_DT_FINI]] if tags.get(_DT_FINI) else []
     if not tags.get(_DT_INIT):
         _add_orphan_constructors(memory, image, content)
+
+
+def _lines(library: SharedObject) -> list[tuple[int, Location | None]]:
+    with contextlib.suppress(HvxError):
+        if library.signature is not None:
+            return [(library.code.address + offset, line) for offset, line in library.signature.lines]
+    return []
 
 
 def _add_orphan_constructors(memory: Memory, image: Image, content: bytes) -> None:

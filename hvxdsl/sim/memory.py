@@ -204,14 +204,14 @@ class Memory:
             self._host[WRITTEN + address : WRITTEN + address + size] = 1
         return self._host[address : address + size]
 
-    def string(self, address: int, limit: int = ADDRESS_SPACE) -> bytes:
+    def string(self, address: int, limit: int = ADDRESS_SPACE, terminator: bytes = b"\0") -> bytes:
         """The C string at `address`, or its first `limit` bytes."""
         if limit == 0:
             return b""
         buffer = self.containing(address)
         if buffer is None:
             raise self.access_fault(address, 1, write=False)
-        end = self._mapping.find(b"\0", address, min(buffer.end, address + limit))
+        end = self._mapping.find(terminator, address, min(buffer.end, address + limit))
         if end < 0 and address + limit > buffer.end:
             raise self.access_fault(address, buffer.end - address + 1, write=False)
         return self._mapping[address : address + limit if end < 0 else end]

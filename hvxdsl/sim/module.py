@@ -28,7 +28,8 @@ class Module:
         self.base = image.base
         self.symbols: Mapping[str, int] = image.symbols
         self._machine = machine
-        self._lines: list[tuple[int, Location | None]] = []
+        self._read_lines = image.read_lines
+        self._lines: list[tuple[int, Location | None]] | None = None
 
     def symbol(self, name: str) -> int:
         if name not in self.symbols:
@@ -43,6 +44,8 @@ class Module:
 
     def location(self, address: int) -> Location | None:
         """The source line of the packet at a guest address, if it is known."""
+        if self._lines is None:
+            self._lines = self._read_lines()
         index = bisect.bisect_right(self._lines, address - self.base, key=lambda row: row[0])
         return self._lines[index - 1][1] if index else None
 

@@ -31,6 +31,8 @@ _FIRST_HOST_FUNCTION = 0xF100_0000
 _SLICE_PACKETS = 1 << 18
 # Threads drift apart by at most one turn, so turns stay a small share of the call so far.
 _SHORTEST_TURN, _TURNS_PER_CALL = 256, 512
+# Each call from an import back into the guest takes a dozen of Python's frames.
+_DEEPEST_CALLBACK = 32
 
 HostFunction = Callable[[Thread], object]
 
@@ -60,6 +62,8 @@ class Processor:
         self._thread_ids = itertools.count(1)
         self._started_at = 0
         self._budget: int | None = None
+        self._import_calls = 0
+        self._depth = 0
 
     def host_function(self, name: str, function: HostFunction) -> int:
         """An address that guest code can call to reach `function`."""
@@ -112,11 +116,14 @@ class Processor:
         """Run until `main` ends. Other threads may outlive it, as a skel's pool of workers does."""
         caller = self.current
         if caller is None:
-            self._started_at, self._budget = self.packets, budget
+            self._started_at, self._budget, self._import_calls = self.packets, budget, 0
         else:
             # An import is calling back into the guest, and its thread is in Python until that returns.
             caller.waits_for = lambda: False
+        self._depth += 1
         try:
+            if self._depth > _DEEPEST_CALLBACK:
+                raise SimulationError("stack-overflow", f"callbacks nest more than {_DEEPEST_CALLBACK} deep")
             while not main.done:
                 self._take_turn(main)
         except BaseException:
@@ -125,6 +132,7 @@ class Processor:
                     thread.done = thread.faulted = True
             raise
         finally:
+            self._depth -= 1
             self.threads = [thread for thread in self.threads if not thread.done]
             self.current = caller
             self.clock = max(self.clock, main.state.cycles)
@@ -173,14 +181,20 @@ class Processor:
                 self._handle_stop(thread, code)
             except SimulationError as error:
                 raise self.blame(error, self._node(thread).address) from None
-        if self._budget is not None and self.packets - self._started_at > self._budget:
-            message = f"the run was stopped at its budget of {self._budget:,} packets"
-            hint = "If it is not an endless loop, raise the packet budget."
-            node = self._node(thread)
-            node = node if node.plan else self._node(thread, state.PREVIOUS_NODE)
-            raise self.blame(SimulationError("budget", message, hint=hint), node.address)
+        self._check_budget(thread, self.packets - self._started_at)
         if self.trace is None and not self.breakpoints:
             self.optimiser.note(executed)
+
+    def _check_budget(self, thread: Thread, spent: int) -> None:
+        if self._budget is not None and spent > self._budget:
+            message = f"the run was stopped at its budget of {self._budget:,} packets"
+            hint = "If it is not an endless loop, raise the packet budget."
+            raise self.blame(SimulationError("budget", message, hint=hint), self.position(thread))
+
+    def position(self, thread: Thread) -> int:
+        """The packet that a thread is at or, if it is in an import, the one that it came from."""
+        node = self._node(thread)
+        return node.address if node.plan else self.last_packet(thread)
 
     def _step(self, thread: Thread) -> None:
         node, cycles, before = self._node(thread), thread.state.cycles, thread.state.bytes.copy()
@@ -226,6 +240,9 @@ class Processor:
         if node.address == RETURN_ADDRESS:
             thread.done = True
         elif node.address in self._host_functions:
+            # An import that returns to itself would loop for ever without a packet.
+            self._import_calls += 1
+            self._check_budget(thread, self._import_calls)
             self._continue_import(thread, *self._host_functions[node.address])
         elif not self.graph.is_current(node):
             thread.state.set_word(state.NODE, self.graph.node(node.address, node.in_flight).index)

@@ -149,3 +149,41 @@ def test_mathematics(guest):
     assert np.uint32(guest.expf(1.0)).view("f4") == np.float32(math.e)
     assert np.uint32(guest.roundf(-2.5)).view("f4") == -3
     assert np.uint64(guest.call("pow", np.float64(2), np.float64(0.5)).value64).view("f8") == math.sqrt(2)
+
+
+@pytest.mark.parametrize(
+    ("text", "template"),
+    [
+        (b"1.20.3", b"%d.%d.%d"),
+        (b" ff -12 0x10", b"%x %hd %i"),
+        (b"key=2.5e3;x", b"%[a-z]=%lf;%c"),
+        (b"alpha beta 0.25%", b"%3s%*s %s %f%%"),
+        (b"7 z", b"%lld%n %d"),
+        (b"  ", b"%d"),
+    ],
+)
+def test_scanning_matches_the_hosts(guest, text, template):
+    ours, theirs = (
+        [guest.machine.allocate(16) for _ in range(3)],
+        [ctypes.create_string_buffer(16) for _ in range(3)],
+    )
+    LIBC.sscanf.argtypes = [ctypes.c_char_p] * 2
+    assert guest.sscanf(text, template, 0, 0, 0, 0, *ours) == LIBC.sscanf(text, template, *theirs) % 2**32
+    assert [target.bytes.tobytes() for target in ours] == [target.raw for target in theirs]
+
+
+def test_tokens(guest):
+    text = guest.text(b",a,,bc")
+    found = [guest.strtok(start, b",") for start in (text, 0, 0, 0)]
+    assert found == [text.address + 1, text.address + 4, 0, 0] and text.bytes.tobytes() == b",a\0,bc\0"
+
+
+def test_imports_cannot_loop_or_nest_without_end():
+    machine = Machine(
+        packet_budget=500, imports={"again": lambda call: call.machine.call(call.u32(), entry).value}
+    )
+    with fault("budget"):
+        machine.load(object_file("r31 = ##abs")).call("f")
+    entry = machine.load(object_file("jump again")).symbol("f")
+    with fault("stack-overflow", "callbacks nest"):
+        machine.call(entry, entry)

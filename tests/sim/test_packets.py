@@ -6,6 +6,11 @@ import pytest
 from hvxdsl.sim.engine import optimiser
 from tests.sim.guest import EAGER, load, regions_compiled
 
+TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f; p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
+    r1 = #99
+    1: r1 = #7
+    2:"""
+
 
 @pytest.fixture(params=["cold", "hot"])
 def call(request, monkeypatch):
@@ -40,6 +45,8 @@ def call(request, monkeypatch):
         ("p0 = cmp.eq(r0,#1)\n{ if (p0) jump 1f; jump 2f }\n1: r1 = #9\n2:", (1, 4), 1, 9),
         ("p0 = cmp.eq(r0,#1)\n{ if (p0) jump 1f; jump 2f }\n1: r1 = #9\n2:", (0, 4), 0, 4),
         ("{ r2 = add(r0,#1); if (cmp.eq(r2.new,#4)) jump:t 1f }\nr1 = #0\n1:", (3, 8), 3, 8),
+        (TWO_COMPOUNDS, (2, 1), 2, 1),
+        (TWO_COMPOUNDS, (3, 1), 3, 7),
         ("loop0(1f,r0)\n1: { r1 = add(r1,#1) }:endloop0\nr0 = lc0", (5, 0), 1, 5),
         ("loop0(1f,r0)\n1: { r1 = add(r1,#1) }:endloop0\nr0 = lc0", (0, 0), 0, 1),
         ("loop1(1f,#3)\n1: loop0(2f,#4)\n2: { r0 = add(r0,#1) }:endloop0:endloop1", (0, 0), 12, 0),

@@ -18,7 +18,7 @@ from hvxdsl.sim.engine.emitter import Action, Binding
 from hvxdsl.sim.engine.handlers import Handler, handler
 from hvxdsl.sim.engine.timing import Timing
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.semantics import Control, lookup, why_unmodelled
+from hvxdsl.sim.semantics import Control, lookup, lookup_parts, why_unmodelled
 from hvxdsl.sim.semantics.context import File, Part
 
 IeeeMode = bool | Literal["zeros"]
@@ -94,7 +94,7 @@ def _meaning(instruction: Instruction, ieee_fp: IeeeMode) -> tuple[object, Actio
 
 
 @lru_cache(maxsize=1 << 16)
-def _instruction_task(instruction: Instruction, dialect: Dialect) -> _Task:
+def _instruction_tasks(instruction: Instruction, dialect: Dialect, split: bool) -> tuple[_Task, ...]:
     form = instruction.form
     values = {
         operand.name: value
@@ -102,8 +102,12 @@ def _instruction_task(instruction: Instruction, dialect: Dialect) -> _Task:
         if isinstance(value, int)
     }
     key, action = _meaning(instruction, dialect.ieee_fp)
-    compiled = handler(key, action, dialect.strict_alignment, values.__getitem__)
-    return _resolve(compiled, form, values, instruction.needs_extender)
+    parts: list[tuple[object, Action]]
+    parts = (
+        [((key, index), part) for index, part in enumerate(lookup_parts(form))] if split else [(key, action)]
+    )
+    handlers = (handler(*part, dialect.strict_alignment, values.__getitem__) for part in parts)
+    return tuple(_resolve(compiled, form, values, instruction.needs_extender) for compiled in handlers)
 
 
 @lru_cache(maxsize=16)
@@ -272,7 +276,15 @@ def _timing(tasks: list[_Task], ends_loop: bool) -> Timing:
 
 def plan_packet(packet: DecodedPacket, address: int, dialect: Dialect) -> Plan:
     """Raises SimulationError if the packet holds an instruction that this machine refuses."""
-    tasks = _order([_instruction_task(instruction, dialect) for instruction in packet.instructions])
+    # Two compounds may compare into one predicate, and then both compares must run before either jump.
+    split = sum(instruction.form.is_compound for instruction in packet.instructions) > 1
+    tasks = _order(
+        [
+            task
+            for instruction in packet.instructions
+            for task in _instruction_tasks(instruction, dialect, split and instruction.form.is_compound)
+        ]
+    )
     if any(_STACK_POINTER in task.written and _STACK_POINTER in task.old for task in tasks):
         tasks.append(_engine_task(actions.check_stack))
     if packet.endloop0:

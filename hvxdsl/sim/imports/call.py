@@ -42,8 +42,8 @@ def thread_of(call: ImportCall) -> Thread:
     return call._thread
 
 
-def text_at(call: ImportCall, address: int, limit: int = ADDRESS_SPACE) -> bytes:
-    return call._memory.string(address, limit)
+def text_at(call: ImportCall, address: int, limit: int = ADDRESS_SPACE, terminator: bytes = b"\0") -> bytes:
+    return call._memory.string(address, limit, terminator)
 
 
 def store_word(call: ImportCall, address: int, value: int) -> None:

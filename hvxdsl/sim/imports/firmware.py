@@ -10,6 +10,7 @@ from hvxdsl.sim.imports.formatting import Console
 from hvxdsl.sim.imports.hap import Hap
 from hvxdsl.sim.imports.heap import Heap
 from hvxdsl.sim.imports.qurt import Qurt
+from hvxdsl.sim.imports.scanning import sscanf
 from hvxdsl.sim.processor import Processor
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ class Firmware:
             **Heap(processor.memory).imports(),
             **Hap(processor.memory).imports(),
             **Qurt(processor).imports(),
+            "sscanf": sscanf,
+            "strtok": lambda call: strings.next_token(call, self._variable("strtok")),
             "__errno": lambda call: self._variable("errno"),
             "_Geterrno": lambda call: self._variable("errno"),
         }

@@ -49,8 +49,9 @@ def _assertion(call: ImportCall) -> None:
 IMPORTS: dict[str, Import] = {
     **dict.fromkeys(("abort", "exit", "_exit", "_Exit", "__stack_chk_fail", "__cxa_pure_virtual"), _abort),
     **dict.fromkeys(("_Assert", "__assert_fail", "__assert"), _assertion),
-    # A process never exits here, so there is nothing to register.
+    # A process never exits or unwinds here, so there is nothing to register.
     **dict.fromkeys(("atexit", "__cxa_atexit", "__cxa_finalize"), lambda call: 0),
+    **dict.fromkeys(("__register_frame_info_bases", "__deregister_frame_info_bases"), lambda call: 0),
 }
 for _last in range(17, 28, 2):
     _span = f"r16_through_r{_last}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hvxdsl.errors import HvxError
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.imports.call import Import, ImportCall, store_word
+from hvxdsl.sim.imports.call import Import, ImportCall, store_word, text_at
 from hvxdsl.sim.memory import PAGE, Buffer, Memory
 
 # What a new block holds, so that code which counts on zeros goes wrong here too.
@@ -68,8 +68,8 @@ class Heap:
         store_word(call, call.u32(), address)
         return 0 if address else _AEE_ENOMEMORY
 
-    def _strdup(self, call: ImportCall) -> int:
-        text = call.string() + b"\0"
+    def _duplicate(self, call: ImportCall, text: bytes) -> int:
+        text += b"\0"
         if address := self._allocate(len(text)):
             call.machine.write(address, text)
         return address
@@ -91,5 +91,6 @@ class Heap:
             **dict.fromkeys(("memalign", "aligned_alloc"), self._memalign),
             "posix_memalign": self._posix_memalign,
             "HAP_malloc": self._hap_malloc,
-            "strdup": self._strdup,
+            "strdup": lambda call: self._duplicate(call, call.string()),
+            "strndup": lambda call: self._duplicate(call, text_at(call, call.u32(), call.u32())),
         }

@@ -8,7 +8,7 @@ from functools import cmp_to_key
 
 import numpy as np
 
-from hvxdsl.sim.abi import signed
+from hvxdsl.sim.abi import WORD_MASK, signed
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, text_at
 
 _DIGITS = b"0123456789abcdefghijklmnopqrstuvwxyz"
@@ -57,8 +57,8 @@ def _found(address: int, index: int) -> int:
 
 def _memchr(call: ImportCall) -> int:
     address, value, size = call.u32(), call.u32() & 0xFF, call.u32()
-    # The size may exceed the buffer, as long as the byte is found inside it.
-    return next((address + i for i in range(size) if call.machine.read(address + i, 1)[0] == value), 0)
+    index = len(text_at(call, address, size, bytes([value])))
+    return address + index if index < size else 0
 
 
 def _compare(limited: bool, fold: Callable[[bytes], bytes]) -> Import:
@@ -127,7 +127,20 @@ def _strpbrk(call: ImportCall) -> int:
     return address + index if index < len(text) else 0
 
 
-def _parse_integer(text: bytes, base: int) -> tuple[bool, int, int]:
+def next_token(call: ImportCall, place: int | None = None) -> int:
+    """`strtok_r` or, given where to keep its position, `strtok`."""
+    start, separators, place = call.u32(), call.string(), place or call.u32()
+    start = start or int.from_bytes(call.machine.read(place, 4), "little")
+    text = text_at(call, start)
+    first = _span(text, separators, True)
+    end = first + _span(text[first:], separators, False)
+    if end < len(text):
+        call.machine.write(start + end, b"\0")
+    store_word(call, place, start + min(end + 1, len(text)))
+    return start + first if first < end else 0
+
+
+def parse_integer(text: bytes, base: int) -> tuple[bool, int, int]:
     """Whether it is negative, its magnitude, and the number of bytes that it takes."""
     body = text.lstrip().lower()
     negative = body.startswith(b"-")
@@ -145,7 +158,7 @@ def _parse_integer(text: bytes, base: int) -> tuple[bool, int, int]:
 def _to_integer(bits: int, is_signed: bool, *, simple: bool = False) -> Import:
     def convert(call: ImportCall) -> int:
         address, end, base = (call.u32(), 0, 10) if simple else (call.u32(), call.u32(), call.i32())
-        negative, magnitude, length = _parse_integer(text_at(call, address), base)
+        negative, magnitude, length = parse_integer(text_at(call, address), base)
         store_word(call, end, address + length)
         value, limit = -magnitude if negative else magnitude, 1 << bits - is_signed
         if is_signed:
@@ -155,17 +168,22 @@ def _to_integer(bits: int, is_signed: bool, *, simple: bool = False) -> Import:
     return convert
 
 
+def parse_float(text: bytes) -> tuple[float, int]:
+    """The value, and the number of bytes that it takes."""
+    match = _FLOAT.match(text)
+    if match is None:
+        return 0.0, 0
+    try:
+        return float.fromhex(match[1].decode()) if match[2] else float(match[1]), match.end()
+    except OverflowError:
+        return -np.inf if match[1].startswith(b"-") else np.inf, match.end()
+
+
 def _to_float(result: Callable[[float], object], *, simple: bool = False) -> Import:
     def convert(call: ImportCall) -> object:
         address, end = call.u32(), 0 if simple else call.u32()
-        match = _FLOAT.match(text_at(call, address))
-        store_word(call, end, address + (match.end() if match else 0))
-        if match is None:
-            return result(0.0)
-        try:
-            value = float.fromhex(match[1].decode()) if match[2] else float(match[1])
-        except OverflowError:
-            value = -np.inf if match[1].startswith(b"-") else np.inf
+        value, length = parse_float(text_at(call, address))
+        store_word(call, end, address + length)
         with np.errstate(over="ignore"):
             return result(value)
 
@@ -190,6 +208,18 @@ def _qsort(call: ImportCall) -> None:
 
     if size:
         items[:] = items[sorted(range(count), key=cmp_to_key(by_guest))]
+
+
+def _bsearch(call: ImportCall) -> int:
+    key, base, count, size, compare = (call.u32() for _ in range(5))
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) // 2
+        order = signed(call.machine.call(compare, key, base + middle * size & WORD_MASK).value)
+        if order == 0:
+            return base + middle * size
+        low, high = (low, middle) if order < 0 else (middle + 1, high)
+    return 0
 
 
 IMPORTS: dict[str, Import] = {
@@ -218,6 +248,7 @@ IMPORTS: dict[str, Import] = {
     "strspn": lambda call: _span(call.string(), call.string(), True),
     "strcspn": lambda call: _span(call.string(), call.string(), False),
     "strpbrk": _strpbrk,
+    "strtok_r": next_token,
     **dict.fromkeys(("atoi", "atol"), _to_integer(32, True, simple=True)),
     "atoll": _to_integer(64, True, simple=True),
     "strtol": _to_integer(32, True),
@@ -243,4 +274,5 @@ IMPORTS: dict[str, Import] = {
     "tolower": _change_case(bytes.lower),
     "toupper": _change_case(bytes.upper),
     "qsort": _qsort,
+    "bsearch": _bsearch,
 }

@@ -1,0 +1,89 @@
+"""`hvx sim` against qemu-hexagon, whole process: `python -m benchmarks.simulator [program ...]`.
+
+Each program repeats its work until the fastest QEMU that is installed needs over 5 s. Times are CPU time,
+the least of a few runs. Our bounds checks and cycle model are on, and the outputs must agree.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / "benchmarks" / "programs"
+# How many times faster than QEMU each must be.
+GOALS = {"filter": 2.0, "transpose": 2.0, "lookup": 2.0, "scalar_loops": 1.0, "scalar_calls": 1.0}
+QEMU_SECONDS = 6.0
+RUNS = 2
+# QEMU 7.2 knows nothing later than V67, which has every instruction that these programs need.
+QEMUS = {"qemu-hexagon-10": [], "qemu-hexagon": ["-cpu", "v67"]}
+CLANG_FLAGS = "--target=hexagon-unknown-linux-musl -mv68 -mhvx -mhvx-length=128B -O2 -ffreestanding"
+
+
+def find(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=ROOT / ".oracles" / "bin")
+
+
+def build(name: str, repeat: int, folder: Path) -> str:
+    program = str(folder / name)
+    flags = [*CLANG_FLAGS.split(), "-nostdlib", "-static", "-fuse-ld=lld", f"-DREPEAT={repeat}"]
+    subprocess.run(["clang-22", *flags, str(PROGRAMS / f"{name}.c"), "-o", program], check=True)
+    return program
+
+
+def timed(command: Sequence[str], environment: Mapping[str, str] | None = None) -> tuple[float, bytes]:
+    def used() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = used()
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
+    return used() - before, output
+
+
+def measure(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[str, float, float, float]:
+    """The fastest QEMU and its time, then ours with an empty and with a filled translation cache."""
+    trial = 200
+    program = build(name, trial, folder)
+    seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus)
+    program = build(name, int(trial * QEMU_SECONDS / seconds * 1.1), folder)
+    rounds = []
+    for run in range(RUNS):
+        environment = {**os.environ, "HVXDSL_CACHE": str(folder / f"{name}-{run}")}
+        ours = [sys.executable, "-m", "hvxdsl", "sim", program]
+        results = [timed([*qemu, program]), timed(ours, environment), timed(ours, environment)]
+        if len({output for _, output in results}) != 1:
+            raise SystemExit(f"{name}: the outputs differ")
+        rounds.append([seconds for seconds, _ in results])
+    theirs, cold, warm = map(min, zip(*rounds, strict=True))
+    version = subprocess.check_output([qemu[0], "--version"], text=True).split()[2]
+    return version, theirs, cold, warm
+
+
+def main(names: Sequence[str]) -> int:
+    qemus = [[path, *options] for name, options in QEMUS.items() if (path := find(name))]
+    if not qemus or not find("clang-22") or set(names) - GOALS.keys():
+        raise SystemExit(f"This needs clang-22, ld.lld-22 and qemu-hexagon. The programs: {', '.join(GOALS)}")
+    table = Table("Program", "QEMU", "Its time", "Cold", "Cached", "Ratio, cold", "Goal")
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or GOALS:
+            version, theirs, cold, warm = measure(name, qemus, Path(folder))
+            missed |= theirs / cold < GOALS[name]
+            times = (f"{seconds:.2f} s" for seconds in (theirs, cold, warm))
+            table.add_row(name, version, *times, f"{theirs / cold:.2f}x", f"{GOALS[name]:.0f}x")
+    Console().print(table)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
