@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from hvxdsl.asm.diagnostics import LimitError
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Label, Symbolic, Value
 
@@ -25,6 +26,7 @@ class Symbol(Label):
         "fragment",
         "kind",
         "offset",
+        "referenced",
         "section",
         "size",
         "temporary",
@@ -44,6 +46,14 @@ class Symbol(Label):
         self.visibility = "DEFAULT"
         self.size: Value | None = None
         self.temporary = name.startswith(".L")
+        self.referenced = False  # Whether an expression holds it.
+
+    def successor(self) -> Symbol:
+        """A variable to take this one's name and its place in the symbol table."""
+        heir = Symbol(self.name)
+        heir.binding, heir.kind, heir.visibility = self.binding, self.kind, self.visibility
+        self.temporary, self.binding = True, None
+        return heir
 
     @property
     def is_defined(self) -> bool:
@@ -147,8 +157,8 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def too_deep() -> HvxError:
-    return HvxError(f"an expression may nest at most {MAX_EXPRESSION_DEPTH} deep")
+def too_deep() -> LimitError:
+    return LimitError(f"an expression may nest at most {MAX_EXPRESSION_DEPTH} deep")
 
 
 def combine(name: str, left: Value, right: Value) -> Value:

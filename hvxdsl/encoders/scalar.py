@@ -347,12 +347,12 @@ def P_cmpyrwacc_PP_conj(rxx: ScalarPair, rss: ScalarPair, rtt: ScalarPair) -> In
 
 
 def P_combine_II(rdd: ScalarPair, i: int, j: int) -> Instruction:
-    """`Rdd = combine(#i,#j)`; i is -128..127 or extended; j is 0..255."""
+    """`Rdd = combine(#i,#j)`; i is -128..127 or extended; j is -128..127."""
     return _build("A2_combineii", rdd, i, j)
 
 
 def P_combine_II_unsigned(rdd: ScalarPair, i: int, j: int) -> Instruction:
-    """`Rdd = combine(#i,#j)`; i is 0..255; j is 0..63 or extended."""
+    """`Rdd = combine(#i,#j)`; i is -128..127; j is 0..63 or extended."""
     return _build("A4_combineii", rdd, i, j)
 
 
@@ -842,7 +842,7 @@ def P_memd_IM_circ(rdd: ScalarPair, rx: Scalar, i: int, mu: Modifier) -> Instruc
 
 
 def P_memd_I_abs(rdd: ScalarPair, i: int) -> Instruction:
-    """`Rdd = memd(#i)`; i is 0..524280 by 8."""
+    """`Rdd = memd(#i)`; i is 32 bits."""
     return _build("PS_loadrdabs", rdd, i)
 
 
@@ -1404,6 +1404,11 @@ def P_or_PnP(rdd: ScalarPair, rtt: ScalarPair, rss: ScalarPair) -> Instruction:
 def P_packhl_RR(rdd: ScalarPair, rs: Scalar, rt: Scalar) -> Instruction:
     """`Rdd = packhl(Rs,Rt)`."""
     return _build("S2_packhl", rdd, rs, rt)
+
+
+def P_packhl_RR_deprecated(rdd: ScalarPair, rs: Scalar, rt: Scalar) -> Instruction:
+    """`Rdd = packhl(Rs,Rt):deprecated`."""
+    return _build("dep_S2_packhl", rdd, rs, rt)
 
 
 def P_pmpyw_RR(rdd: ScalarPair, rs: Scalar, rt: Scalar) -> Instruction:
@@ -2611,6 +2616,11 @@ def R_add_RR_sat(rd: Scalar, rs: Scalar, rt: Scalar) -> Instruction:
     return _build("A2_addsat", rd, rs, rt)
 
 
+def R_add_RR_sat_deprecated(rd: Scalar, rs: Scalar, rt: Scalar) -> Instruction:
+    """`Rd = add(Rs,Rt):sat:deprecated`."""
+    return _build("dep_A2_addsat", rd, rs, rt)
+
+
 def R_add_RhRh_s16(rd: Scalar, rt: Scalar, rs: Scalar) -> Instruction:
     """`Rd = add(Rt.h,Rs.h):<<16`."""
     return _build("A2_addh_h16_hh", rd, rt, rs)
@@ -3537,7 +3547,7 @@ def R_memb_IM_circ(rd: Scalar, rx: Scalar, i: int, mu: Modifier) -> Instruction:
 
 
 def R_memb_I_abs(rd: Scalar, i: int) -> Instruction:
-    """`Rd = memb(#i)`; i is 0..65535."""
+    """`Rd = memb(#i)`; i is 32 bits."""
     return _build("PS_loadrbabs", rd, i)
 
 
@@ -3712,7 +3722,7 @@ def R_memh_IM_circ(rd: Scalar, rx: Scalar, i: int, mu: Modifier) -> Instruction:
 
 
 def R_memh_I_abs(rd: Scalar, i: int) -> Instruction:
-    """`Rd = memh(#i)`; i is 0..131070 by 2."""
+    """`Rd = memh(#i)`; i is 32 bits."""
     return _build("PS_loadrhabs", rd, i)
 
 
@@ -3847,7 +3857,7 @@ def R_memub_IM_circ(rd: Scalar, rx: Scalar, i: int, mu: Modifier) -> Instruction
 
 
 def R_memub_I_abs(rd: Scalar, i: int) -> Instruction:
-    """`Rd = memub(#i)`; i is 0..65535."""
+    """`Rd = memub(#i)`; i is 32 bits."""
     return _build("PS_loadrubabs", rd, i)
 
 
@@ -4022,7 +4032,7 @@ def R_memuh_IM_circ(rd: Scalar, rx: Scalar, i: int, mu: Modifier) -> Instruction
 
 
 def R_memuh_I_abs(rd: Scalar, i: int) -> Instruction:
-    """`Rd = memuh(#i)`; i is 0..131070 by 2."""
+    """`Rd = memuh(#i)`; i is 32 bits."""
     return _build("PS_loadruhabs", rd, i)
 
 
@@ -4157,7 +4167,7 @@ def R_memw_IM_circ(rd: Scalar, rx: Scalar, i: int, mu: Modifier) -> Instruction:
 
 
 def R_memw_I_abs(rd: Scalar, i: int) -> Instruction:
-    """`Rd = memw(#i)`; i is 0..262140 by 4."""
+    """`Rd = memw(#i)`; i is 32 bits."""
     return _build("PS_loadriabs", rd, i)
 
 
@@ -5201,6 +5211,11 @@ def R_sub_RR_sat(rd: Scalar, rt: Scalar, rs: Scalar) -> Instruction:
     return _build("A2_subsat", rd, rt, rs)
 
 
+def R_sub_RR_sat_deprecated(rd: Scalar, rs: Scalar, rt: Scalar) -> Instruction:
+    """`Rd = sub(Rs,Rt):sat:deprecated`."""
+    return _build("dep_A2_subsat", rd, rs, rt)
+
+
 def R_sub_RhRh_s16(rd: Scalar, rt: Scalar, rs: Scalar) -> Instruction:
     """`Rd = sub(Rt.h,Rs.h):<<16`."""
     return _build("A2_subh_h16_hh", rd, rt, rs)
@@ -5347,7 +5362,7 @@ def R_tableidxd_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxd_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxd(Rs,#i,#j):raw`; i is -8..7; j is 0..63."""
+    """`Rx = tableidxd(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
     return _build("S2_tableidxd", rx, rs, i, j)
 
 
@@ -5357,7 +5372,7 @@ def R_tableidxh_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxh_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxh(Rs,#i,#j):raw`; i is -8..7; j is 0..63."""
+    """`Rx = tableidxh(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
     return _build("S2_tableidxh", rx, rs, i, j)
 
 
@@ -5367,7 +5382,7 @@ def R_tableidxw_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxw_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxw(Rs,#i,#j):raw`; i is -8..7; j is 0..63."""
+    """`Rx = tableidxw(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
     return _build("S2_tableidxw", rx, rs, i, j)
 
 
@@ -5387,7 +5402,7 @@ def R_tlbp_R(rd: Scalar, rs: Scalar) -> Instruction:
 
 
 def R_togglebit_RI(rd: Scalar, rs: Scalar, i: int) -> Instruction:
-    """`Rd = togglebit(Rs,#i)`; i is -16..15."""
+    """`Rd = togglebit(Rs,#i)`; i is 0..31."""
     return _build("S2_togglebit_i", rd, rs, i)
 
 
@@ -6402,7 +6417,7 @@ def memb_IMR_circ_new(rx: Scalar, i: int, mu: Modifier, nt: Scalar) -> Instructi
 
 
 def memb_IR_abs(i: int, rt: Scalar) -> Instruction:
-    """`memb(#i) = Rt`; i is 0..65535."""
+    """`memb(#i) = Rt`; i is 32 bits."""
     return _build("PS_storerbabs", i, rt)
 
 
@@ -6427,7 +6442,7 @@ def memb_IR_abs_ifnotnew(pv: Predicate, i: int, rt: Scalar) -> Instruction:
 
 
 def memb_IR_abs_new(i: int, nt: Scalar) -> Instruction:
-    """`memb(#i) = Nt.new`; i is 0..65535."""
+    """`memb(#i) = Nt.new`; i is 32 bits."""
     return _build("PS_storerbnewabs", i, nt)
 
 
@@ -6737,7 +6752,7 @@ def memd_IMP_circ(rx: Scalar, i: int, mu: Modifier, rtt: ScalarPair) -> Instruct
 
 
 def memd_IP_abs(i: int, rtt: ScalarPair) -> Instruction:
-    """`memd(#i) = Rtt`; i is 0..524280 by 8."""
+    """`memd(#i) = Rtt`; i is 32 bits."""
     return _build("PS_storerdabs", i, rtt)
 
 
@@ -6897,7 +6912,7 @@ def memh_IMRh_circ(rx: Scalar, i: int, mu: Modifier, rt: Scalar) -> Instruction:
 
 
 def memh_IR_abs(i: int, rt: Scalar) -> Instruction:
-    """`memh(#i) = Rt`; i is 0..131070 by 2."""
+    """`memh(#i) = Rt`; i is 32 bits."""
     return _build("PS_storerhabs", i, rt)
 
 
@@ -6922,7 +6937,7 @@ def memh_IR_abs_ifnotnew(pv: Predicate, i: int, rt: Scalar) -> Instruction:
 
 
 def memh_IR_abs_new(i: int, nt: Scalar) -> Instruction:
-    """`memh(#i) = Nt.new`; i is 0..131070 by 2."""
+    """`memh(#i) = Nt.new`; i is 32 bits."""
     return _build("PS_storerhnewabs", i, nt)
 
 
@@ -6957,7 +6972,7 @@ def memh_IR_gp_new(i: int, nt: Scalar) -> Instruction:
 
 
 def memh_IRh_abs(i: int, rt: Scalar) -> Instruction:
-    """`memh(#i) = Rt.h`; i is 0..131070 by 2."""
+    """`memh(#i) = Rt.h`; i is 32 bits."""
     return _build("PS_storerfabs", i, rt)
 
 
@@ -7362,7 +7377,7 @@ def memw_IMR_circ_new(rx: Scalar, i: int, mu: Modifier, nt: Scalar) -> Instructi
 
 
 def memw_IR_abs(i: int, rt: Scalar) -> Instruction:
-    """`memw(#i) = Rt`; i is 0..262140 by 4."""
+    """`memw(#i) = Rt`; i is 32 bits."""
     return _build("PS_storeriabs", i, rt)
 
 
@@ -7387,7 +7402,7 @@ def memw_IR_abs_ifnotnew(pv: Predicate, i: int, rt: Scalar) -> Instruction:
 
 
 def memw_IR_abs_new(i: int, nt: Scalar) -> Instruction:
-    """`memw(#i) = Nt.new`; i is 0..262140 by 4."""
+    """`memw(#i) = Nt.new`; i is 32 bits."""
     return _build("PS_storerinewabs", i, nt)
 
 
@@ -8322,7 +8337,7 @@ def p_not_any8_vcmpb_eq_PP(pd: Predicate, rss: ScalarPair, rtt: ScalarPair) -> I
 
 
 def p_not_bitsclr_RI(pd: Predicate, rs: Scalar, i: int) -> Instruction:
-    """`Pd = !bitsclr(Rs,#i)`; i is -32..31."""
+    """`Pd = !bitsclr(Rs,#i)`; i is 0..63."""
     return _build("C4_nbitsclri", pd, rs, i)
 
 

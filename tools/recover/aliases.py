@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hvxdsl.isa import Form, Table
 from tools.recover import llvm
-from tools.recover.forms import statement
+from tools.recover.forms import in_packet
 from tools.recover.operands import Record
 
 _PROBES = 6
@@ -51,15 +51,6 @@ def _probe_values(record: Record, generator: random.Random) -> list[int]:
     return values
 
 
-def _packet(record: Record, values: list[int]) -> str:
-    producers = []
-    for operand, value in zip(record["operands"], values, strict=True):
-        if f"{operand['name']}.new" in record["syntax"]:
-            file = operand["file"].lower()
-            producers.append(f"p{value} = cmp.eq(r31,r31)" if file == "p" else f"{file}{value} = {file}31")
-    return "; ".join([*producers, statement(record, values)])
-
-
 def _source(
     record: Record, form: Form, position: int, probes: list[list[int]], words: list[int]
 ) -> list[int | None]:
@@ -91,9 +82,10 @@ def _resolve(record: Record, table: Table) -> Record | None:
         }
     generator = random.Random(record["name"])
     probes = [_probe_values(record, generator) for _ in range(_PROBES * 2)]
-    words = llvm.last_words([_packet(record, values) for values in probes])
-    if not words:
+    packets = llvm.encodings([in_packet(record, values) for values in probes])
+    if not packets:
         return None
+    words = [int.from_bytes(packet[-4:], "little") for packet in packets]
     (form,) = (
         form
         for form in table.forms.values()

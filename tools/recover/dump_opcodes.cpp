@@ -189,7 +189,7 @@ int main() {
     // The rest are the compiler's own opcodes, which have no text.
     bool numbered = name.size() > 3 && (std::isdigit(name[1]) || std::isdigit(name[2])) && name.find('_') <= 3;
     bool absolute = StringRef(name).starts_with("PS_") && StringRef(name).ends_with("abs");
-    if (numbered || absolute)
+    if (numbered || absolute || StringRef(name).starts_with("dep_"))
       outs() << json::Value(dumper.describe(opcode)) << "\n";
   }
 }

@@ -116,21 +116,42 @@ def _has_text(record: Record) -> bool:
     return record["kind"] not in ("CJ", "SUBINSN") and record["name"] not in _UNPARSED
 
 
+def in_packet(record: Record, values: list[int]) -> str:
+    """The statement, after whatever must produce its `.new` operands."""
+    producers = []
+    for operand, value in zip(record["operands"], values, strict=True):
+        if f"{operand['name']}.new" in record["syntax"]:
+            file = operand["file"].lower()
+            producers.append(f"p{value} = cmp.eq(r31,r31)" if file == "p" else f"{file}{value} = {file}31")
+    return "; ".join([*producers, statement(record, values)])
+
+
 def find_signed_immediates(records: list[Record]) -> None:
-    """The encoder shows a field's bits but not its sign, so ask whether the parser takes all of them set."""
+    """The encoder shows a field's bits but not its sign, so see what the disassembler makes of its top bit."""
     probes = []
     for record in records:
-        for index, operand in enumerate(record["operands"]):
+        operands = record["operands"]
+        for operand in operands:
             if "file" in operand or operand.get("extendable") or operand["pc_relative"]:
                 continue
             if _has_text(record):
-                values = [each["choices"][1] if "file" in each else 0 for each in record["operands"]]
-                values[index] = operand["maximum"]
-                probes.append((operand, statement(record, values)))
+                values = [
+                    each["choices"][2 * index % len(each["choices"])] if "file" in each else 0
+                    for index, each in enumerate(operands)
+                ]
+                probes.append((record, operand, in_packet(record, values)))
             elif record["name"] == "SS2_stored_sp":
                 make_signed(operand)
-    for (operand, _), accepted in zip(probes, llvm.recognised([text for _, text in probes]), strict=True):
-        if not accepted:
+    packets = llvm.encodings([text for _, _, text in probes])
+    assert packets is not None
+    changed = []
+    for (record, operand, _), packet in zip(probes, packets, strict=True):
+        word = int.from_bytes(packet[-4:], "little") | 1 << operand["positions"][-1]
+        # The text of one combine(#,#) gives the other.
+        word = word | int(record["bits"], 16) if record["name"] == "A4_combineii" else word
+        changed.append(packet[:-4] + word.to_bytes(4, "little"))
+    for (_, operand, _), text in zip(probes, llvm.last_statements(changed), strict=True):
+        if "#-" in text:
             make_signed(operand)
 
 

@@ -41,23 +41,28 @@ def _assemble(text: str, target: Target, *options: str) -> subprocess.CompletedP
 
 def recognised(statements: list[str], target: Target = EVERYTHING) -> list[bool]:
     """Whether each statement matches an instruction, whatever the packet rules then say of it."""
-    result = _assemble("\n".join(statements) + "\n", target)
+    # After an error llvm-mc skips the next line, and may blame it, so every other line is empty.
+    result = _assemble("".join(f"{statement}\n\n" for statement in statements), target)
     if result.returncode < 0:
         raise RuntimeError(f"llvm-mc crashed: {result.stderr[-500:]}")
-    refused = {int(line) for line in _NO_MATCH.findall(result.stderr)}
-    return [line not in refused for line in range(1, len(statements) + 1)]
+    refused = {(int(line) - 1) // 2 for line in _NO_MATCH.findall(result.stderr)}
+    return [index not in refused for index in range(len(statements))]
 
 
-def last_words(packets: list[str]) -> list[int] | None:
-    """The last word of each packet, kept in source order, or None if llvm-mc fails on any."""
+def encodings(packets: list[str]) -> list[bytes] | None:
+    """The bytes of each packet, kept in source order, or None if llvm-mc fails on any."""
     text = "".join(f"{{ {packet} }}\n" for packet in packets)
     result = _assemble(text, EVERYTHING, "-show-encoding", "-disable-hexagon-shuffle", "-mno-compound")
     if result.returncode:
         return None
-    encodings = re.findall(r"encoding: \[(.*)\]", result.stdout)
-    return [
-        int.from_bytes(bytes(int(byte, 16) for byte in each.split(",")[-4:]), "little") for each in encodings
-    ]
+    lists = re.findall(r"encoding: \[(.*)\]", result.stdout)
+    return [bytes(int(byte, 16) for byte in each.split(",")) for each in lists]
+
+
+def last_statements(packets: list[bytes]) -> list[str]:
+    """The text of the last instruction of each packet."""
+    text = "".join(f"[{' '.join(map(hex, packet))}]\n" for packet in packets)
+    return re.findall(r"([^\n]*)\n\s*\}", _assemble(text, EVERYTHING, "--disassemble").stdout)
 
 
 @dataclass(frozen=True)

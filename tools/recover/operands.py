@@ -77,7 +77,7 @@ def _immediate(opcode: Record, index: int, is_target: bool) -> Record:
     words = opcode["operands"][index].get("words", {})
     moved = sorted((int(bit), word ^ opcode["word"]) for bit, word in words.items() if word != opcode["word"])
     operand: Record = {"pc_relative": is_target, "positions": [word.bit_length() - 1 for _, word in moved]}
-    if flag(opcode, 23) and flag(opcode, 25, 3) == index:
+    if (flag(opcode, 23) or flag(opcode, 24)) and flag(opcode, 25, 3) == index:
         operand["extendable"] = True
     if moved:
         step = 1 << moved[0][0]

@@ -1,0 +1,234 @@
+"""Text to an object."""
+
+from __future__ import annotations
+
+import difflib
+import gc
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from hvxdsl.asm import pseudo
+from hvxdsl.asm.diagnostics import Where
+from hvxdsl.asm.directives.base import Call, handlers
+from hvxdsl.asm.directives.data import Data
+from hvxdsl.asm.directives.frames import Frames
+from hvxdsl.asm.directives.lines import Lines
+from hvxdsl.asm.directives.sections import Sections
+from hvxdsl.asm.directives.symbols import Symbols
+from hvxdsl.asm.hazards import pipelined_loop_hazards, sets_up_loop
+from hvxdsl.asm.matcher import Matcher
+from hvxdsl.asm.objectfile import ObjectFile
+from hvxdsl.asm.operands import NUMBERED_REGISTER, register_names
+from hvxdsl.asm.packet import NO_LOOP, Packet
+from hvxdsl.asm.reader import FIRST_WORD, READER_DIRECTIVES, Reader
+from hvxdsl.asm.rules import PacketError
+from hvxdsl.asm.scope import Scope
+from hvxdsl.asm.source import CLOSE, LABEL, NAME, OPEN, OTHER, File, Source, decode_text
+from hvxdsl.asm.syntax import TextError, parse_assignment, parse_expression, unquote
+from hvxdsl.asm.unit import Unit
+from hvxdsl.errors import HvxError
+from hvxdsl.files import read_file
+from hvxdsl.isa import Instruction, Target
+
+_OPTIONS = ("endloop0", "endloop1", "endloop01", "mem_noshuf", "mem_no_order")
+_ASSIGNMENT = re.compile(rf"({NAME})\s*=(?!=)[^#]*", re.ASCII)
+_MOST_INSTRUCTIONS = 8  # Two compounds and a duplex would make four words of seven.
+
+
+def _is_register(word: str) -> bool:
+    stem = word.lower().partition(".")[0]
+    return stem == "z" or stem in register_names() or NUMBERED_REGISTER.fullmatch(stem) is not None
+
+
+def _is_assignment(text: str) -> bool:
+    """`size = 4` is one. `rr0 = r1` is not, but a slip that must not define a symbol."""
+    return _ASSIGNMENT.fullmatch(text) is not None and not any(map(_is_register, FIRST_WORD.findall(text)))
+
+
+class _Assembler:
+    def __init__(self, file: File, target: Target, directories: Sequence[Path]) -> None:
+        self._unit = Unit(target)
+        scope = self.scope = Scope(self._unit)
+        self._reader = Reader(file, scope, directories)
+        self._matcher = Matcher(scope)
+        sections = self._sections = Sections(scope)
+        self._lines = Lines(scope, sections)
+        # In the order in which they add their sections at the end.
+        self._finishers = (Symbols(scope, sections), Frames(scope, sections), self._lines)
+        self._directives: dict[str, Callable[[Call], None]] = {}
+        for group in (sections, Data(scope, self._reader), *self._finishers):
+            self._directives |= handlers(group)
+        self._opened: Where = None  # The place of the open packet's brace.
+        self._instructions: list[Instruction] = []
+        self._places: list[Where] = []
+        self._is_spoilt = False  # Whether the open packet has lost an instruction to an error.
+        self._extender: int | None = None
+        self._loop_sets_p3 = False
+
+    def run(self) -> ObjectFile:
+        scope, diagnostics = self.scope, self._unit.diagnostics
+        for kind, text, where in self._reader:
+            scope.where = where
+            try:
+                if kind == OTHER:
+                    self._statement(text, where)
+                elif kind == OPEN:
+                    self._open(where)
+                elif kind == CLOSE:
+                    self._close(text)
+                elif kind == LABEL:
+                    scope.define_label(unquote(text).text if text[0] == '"' else text, quoted=text[0] == '"')
+            except HvxError as error:
+                self._is_spoilt = self._opened is not None
+                diagnostics.error((where[0], where[1] + getattr(error, "column", 0)), error)
+        if self._opened is not None:
+            diagnostics.error(self._opened, HvxError("this packet has no closing }"))
+        for group in self._finishers:
+            scope.where = None
+            try:
+                group.finish()
+            except HvxError as error:
+                diagnostics.error(scope.where, error)
+        return self._unit.finish()
+
+    def _statement(self, text: str, where: tuple[Source, int]) -> None:
+        if text[0] == "." and not _ASSIGNMENT.fullmatch(text):
+            self._directive(text)
+            return
+        try:
+            instruction = self._matcher.match(text)
+        except TextError:
+            if _is_assignment(text):
+                self._assign(text)
+                return
+            if self._opened is not None and (match := pseudo.EXTENDER.fullmatch(text)):
+                self._extender = self.scope.constant(parse_expression(match[1].strip()))
+                return
+            if (match := pseudo.LITERAL_LOAD.fullmatch(text)) is None:
+                raise
+            instruction = pseudo.load_literal(match, self.scope, self._sections)
+            self._matcher.saw_symbol = True
+        if self._extender is not None:
+            upper, self._extender = self._extender, None
+            instruction = pseudo.apply_extender(upper, instruction)
+        self._instructions.append(instruction)
+        self._places.append(where)
+        if self._opened is None:
+            self._finish_packet(where, NO_LOOP, False)
+
+    def _assign(self, text: str) -> None:
+        name, node = parse_assignment(text)
+        if name == ".":
+            self._directive(".org " + text.partition("=")[2])
+        else:
+            self.scope.assign(name, node)
+
+    def _directive(self, text: str) -> None:
+        word = FIRST_WORD.match(text)
+        assert word is not None
+        name = word[0].lower()
+        if name not in self._directives:
+            close = difflib.get_close_matches(name[:80], [*self._directives, *READER_DIRECTIVES], n=1)
+            raise HvxError(
+                f"unknown directive {word[0][:80]}", hint=f"Did you mean {close[0]}?" if close else None
+            )
+        self._directives[name](Call(name, text, self.scope))
+
+    def _open(self, where: Where) -> None:
+        was_open, self._opened = self._opened, where
+        if was_open is not None:
+            raise HvxError("a packet is already open", hint="Is a } missing above?")
+
+    def _close(self, text: str) -> None:
+        where, self._opened = self._opened, None
+        if where is None:
+            raise HvxError("this } closes no packet")
+        if text == "}" and self._extender is None:
+            self._finish_packet(where, NO_LOOP, False)
+            return
+        options = [option.strip().lower() for option in text.split(":")[1:]]
+        unknown = [option for option in options if option not in _OPTIONS]
+        dangling, self._extender = self._extender is not None, None
+        self._is_spoilt |= bool(unknown) or dangling
+        loops = (
+            "endloop0" in options or "endloop01" in options,
+            "endloop1" in options or "endloop01" in options,
+        )
+        self._finish_packet(where, loops, "mem_noshuf" in options)
+        if unknown:
+            raise HvxError(f":{unknown[0][:80]} is no packet option: they are :{', :'.join(_OPTIONS)}")
+        if dangling:
+            raise HvxError("immext has no instruction after it")
+
+    def _finish_packet(self, where: Where, loops: tuple[bool, bool], keeps_memory_order: bool) -> None:
+        instructions, places, is_symbolic = self._instructions, self._places, self._matcher.saw_symbol
+        is_spoilt, self._is_spoilt = self._is_spoilt, False
+        self._instructions, self._places, self._matcher.saw_symbol = [], [], False
+        if is_spoilt or not (instructions or loops != NO_LOOP):
+            return
+
+        def place(culprit: Instruction | None) -> Where:
+            return next((at for each, at in zip(instructions, places, strict=True) if each is culprit), where)
+
+        unit = self._unit
+        try:
+            if len(instructions) > _MOST_INSTRUCTIONS:
+                raise PacketError(
+                    None, f"a packet holds at most four words, but this has {len(instructions)} instructions"
+                )
+            packet = Packet(instructions, unit.target.arch, loops, keeps_memory_order)
+            if self._lines.pending:
+                self._lines.add_row()
+            unit.add_packet(packet, self.scope.section, where, is_symbolic)
+        except PacketError as error:
+            unit.diagnostics.error(place(error.culprit), error)
+            return
+        hazards = packet.hazards
+        if loops[0] and self._loop_sets_p3:
+            hazards = [*hazards, *pipelined_loop_hazards(instructions)]
+        for instruction in instructions if is_symbolic else ():
+            if sets_up_loop(instruction.form) and "SA0" in instruction.form.implicit_writes:
+                self._loop_sets_p3 = "P3" in instruction.form.implicit_writes
+        for culprit, message in hazards:
+            unit.diagnostics.warn(place(culprit), message)
+
+
+def assemble(
+    text: str | bytes,
+    target: Target | None = None,
+    *,
+    name: str = "<text>",
+    include: Sequence[str | os.PathLike[str]] = (),
+    define: Mapping[str, int] | None = None,
+) -> ObjectFile:
+    """Assemble text, which errors call `name`. Raises AssemblyError with every error that it has.
+
+    `include` lists folders for `.include` and `.incbin`, and `define` gives constants.
+    """
+    file = File(name, decode_text(text) if isinstance(text, bytes) else text)
+    assembler = _Assembler(file, target or Target(), [Path(), *map(Path, include)])
+    for symbol, value in (define or {}).items():
+        assembler.scope.assign(symbol, value)
+    # A run makes many lasting objects and no cycles worth collecting, so the collector would only rescan them.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return assembler.run()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def assemble_file(
+    path: str | os.PathLike[str],
+    target: Target | None = None,
+    *,
+    include: Sequence[str | os.PathLike[str]] = (),
+    define: Mapping[str, int] | None = None,
+) -> ObjectFile:
+    """As `assemble`. The file's own folder is searched last."""
+    return assemble(
+        read_file(path), target, name=str(path), include=[*include, Path(path).parent], define=define
+    )

@@ -1,0 +1,211 @@
+"""Reads one instruction against the table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from hvxdsl.asm import advice
+from hvxdsl.asm.diagnostics import LimitError
+from hvxdsl.asm.expression import Unextended, references
+from hvxdsl.asm.features import unsupported
+from hvxdsl.asm.operands import Token, split
+from hvxdsl.asm.patterns import Pattern, patterns_of
+from hvxdsl.asm.relocations import operand_relocations
+from hvxdsl.asm.scope import Scope
+from hvxdsl.asm.syntax import TextError, parse_expression
+from hvxdsl.errors import HvxError
+from hvxdsl.isa import Alias, Form, Instruction, Operand, Spelling, Symbolic, Value, expand, table
+from hvxdsl.isa.instruction import OperandError, check_values, describe_operand
+
+# Most statements hold only plain registers and numbers. One `split` by this finds them, and the text between
+# them is then the key to the patterns. The first statement with each key takes the careful way, and proves it.
+_PLAIN_OPERAND = re.compile(
+    r"((?<![\w.#$])(?:[rvpqm]\d+(?::\d+)?|sp|fp|lr)\b|##?-?(?:0x[0-9a-f]{1,8}|[1-9]\d{0,9}|0)\b)", re.ASCII
+)
+_BARE_CONDITION = re.compile(r"^if ((?:! )?\$(?: \. new)?) ")
+_HALVES = {"A2_tfril": "lo", "A2_tfrih": "hi"}
+
+
+@cache
+def _gp_relative(absolute: Form) -> Form:
+    forms = table().forms.values()
+    return next(form for form in forms if form.bits == absolute.bits and "GP" in form.implicit_reads)
+
+
+class Matcher:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._target = scope.unit.target
+        self._known: dict[tuple[str, ...], list[Pattern]] = {}
+        self.saw_symbol = False
+
+    def match(self, text: str) -> Instruction:
+        parts = _PLAIN_OPERAND.split(text.lower())
+        key, plain = tuple(parts[::2]), parts[1::2]
+        for pattern in self._known.get(key, ()):
+            if instruction := self._match_plain(pattern, plain):
+                return instruction
+        shape, tokens, has_target = split(text)
+        patterns = patterns_of(shape)
+        if not patterns and _BARE_CONDITION.match(shape):
+            patterns = patterns_of(_BARE_CONDITION.sub(r"if ( \1 ) ", shape))
+            if patterns:
+                self._scope.unit.diagnostics.warn(self._scope.where, "a condition should be in parentheses")
+        elif not has_target and plain == ["#" * (token.hashes or 0) + token.text.lower() for token in tokens]:
+            self._known[key] = [pattern for pattern in patterns if self._is_plain(pattern.spelling)]
+        if not patterns:
+            raise advice.unknown_shape(text, shape)
+        return self._match_any(text, patterns, tokens)
+
+    def _is_plain(self, spelling: Spelling) -> bool:
+        if isinstance(spelling, Alias):
+            return self._target.supports(spelling) and spelling.form is not None
+        return self._target.supports(spelling) and not spelling.name.startswith("PS_")
+
+    @staticmethod
+    def _match_plain(pattern: Pattern, operands: list[str]) -> Instruction | None:
+        """Gives up at anything unusual, and leaves the verdict to `_match_any`."""
+        spelling, slots = pattern
+        values: list[Value] = []
+        extended = False
+        for (index, operand, registers, constant, _), text in zip(slots, operands, strict=True):
+            if registers is not None:
+                value = registers.get(text)
+                if value is None:
+                    return None
+            elif text[0] != "#":
+                return None
+            else:
+                value = int(text.lstrip("#"), 0)
+                if operand is None:
+                    if value != constant or text[1] == "#":
+                        return None
+                elif (
+                    text[1] == "#" or not operand.minimum <= value <= operand.maximum or value % operand.step
+                ):
+                    extended = text[1] == "#"
+                    is_far = not operand.minimum <= operand.wrap(value) < operand.maximum + operand.step
+                    if not (operand.extendable and (extended or is_far) and -(1 << 31) <= value < 1 << 32):
+                        return None
+                    value = operand.wrap(value)
+            if index == len(values):
+                values.append(value)
+            elif index is not None and values[index] != value:
+                return None
+        if isinstance(spelling, Alias):
+            return expand(spelling, tuple(values), extended)
+        return Instruction(spelling, tuple(values), extended)  # type: ignore[arg-type]
+
+    def _evaluate(self, text: str, token: Token) -> Value:
+        try:
+            if not token.text:
+                raise HvxError("expected an expression")
+            value = self._scope.folded(parse_expression(token.text))
+        except LimitError:
+            raise
+        except HvxError as error:
+            column = token.column
+            if isinstance(error, TextError):
+                column = text.find(token.text, column) + error.column
+            raise TextError(column, error.message, error.hint) from None
+        if token.half and isinstance(value, int):
+            return value >> 16 * (token.half == "hi") & 0xFFFF
+        return value
+
+    def _match_any(self, text: str, patterns: Sequence[Pattern], tokens: Sequence[Token]) -> Instruction:
+        immediates = {token: self._evaluate(text, token) for token in tokens if token.hashes is not None}
+        errors = []
+        for pattern in patterns:
+            values = [
+                immediates.get(token) if slot.registers is None else slot.registers.get(token.text)
+                for slot, token in zip(pattern.slots, tokens, strict=True)
+            ]
+            if any(
+                value is None
+                or (slot.registers is not None and token.hashes is not None)
+                or (slot.constant is not None and (value, token.hashes) != (slot.constant, 1))
+                for slot, token, value in zip(pattern.slots, tokens, values, strict=True)
+            ):
+                continue
+            try:
+                return self._build(text, pattern, tokens, [value for value in values if value is not None])
+            except TextError as error:
+                errors.append(error)
+        raise errors[0] if errors else advice.wrong_operand(patterns, tokens)
+
+    def _build(self, text: str, pattern: Pattern, tokens: Sequence[Token], found: list[Value]) -> Instruction:
+        spelling = pattern.spelling
+        values: list[Value] = []
+        given: list[Token] = []
+        for slot, token, value in zip(pattern.slots, tokens, found, strict=True):
+            if slot.index == len(values):
+                values.append(value)
+                given.append(token)
+            elif slot.index is not None and values[slot.index] != value:
+                name, first = spelling.operands[slot.index].name, given[slot.index].text
+                raise TextError(
+                    token.column, f"{name} of `{spelling.syntax}` is {first}, so this must be too"
+                )
+        if not self._target.supports(spelling):
+            error = unsupported(spelling, text.strip(), self._target)
+            raise TextError(0, error.message, error.hint)
+        try:
+            return self._instruction(spelling, values, given)
+        except OperandError as error:
+            raise TextError(given[error.index].column, error.message, error.hint) from None
+
+    def _instruction(self, spelling: Spelling, values: list[Value], tokens: list[Token]) -> Instruction:
+        extended = any(token.hashes == 2 for token in tokens)
+        if isinstance(spelling, Form) and spelling.name.startswith("PS_") and not extended:
+            spelling = self._small_data_access(spelling, values)
+        for index, (operand, token) in enumerate(zip(spelling.operands, tokens, strict=True)):
+            if operand.file is None:
+                values[index] = self._immediate(spelling, index, operand, values[index], token)
+        if isinstance(spelling, Alias):
+            instruction = expand(spelling, tuple(values), extended)
+        else:
+            assert isinstance(spelling, Form)
+            check_values(spelling, tuple(values), extended)
+            instruction = Instruction(spelling, tuple(values), extended)
+        for index, value in enumerate(instruction.values):
+            if isinstance(value, Symbolic):
+                try:
+                    for _, variant in references(value):
+                        is_extended = instruction.needs_extender and index == instruction.form.extendable
+                        operand_relocations(instruction.form, index, is_extended, variant)
+                except HvxError as error:
+                    raise OperandError(values.index(value), error.message, error.hint) from None
+                self.saw_symbol = True
+        return instruction
+
+    def _small_data_access(self, absolute: Form, values: list[Value]) -> Form:
+        """With one `#`, llvm-mc takes an address as relative to gp, as old code for small data meant it."""
+        index = absolute.extendable
+        assert index is not None
+        hint = "Write ## for an absolute address, or gp+# for one in small data."
+        if isinstance(values[index], int):
+            raise OperandError(index, "llvm-mc would take this address as relative to gp", hint)
+        self._scope.unit.diagnostics.warn(self._scope.where, "this address is relative to gp", hint)
+        return _gp_relative(absolute)
+
+    @staticmethod
+    def _immediate(spelling: Spelling, index: int, operand: Operand, value: Value, token: Token) -> Value:
+        subject = describe_operand(spelling, operand)
+        if token.hashes == 2 and not operand.extendable:
+            raise OperandError(index, f"{subject} takes no extender, so it cannot be written with ##")
+        if isinstance(value, int):
+            if spelling.name == "M2_mpysmi" and token.hashes == 1 and not operand.holds(value):
+                raise OperandError(
+                    index, f"{subject} is {value}, but must be -255..255", "Write ## for more."
+                )
+            is_word = operand.extendable and spelling.name != "A2_tfrpi" and -(1 << 31) <= value < 1 << 32
+            return operand.wrap(value) if is_word else value
+        if token.half not in (None, _HALVES.get(spelling.name)):
+            hint = "Use `Rx.l = #lo(x)` and `Rx.h = #hi(x)`, or define the constant above."
+            raise OperandError(index, f"llvm-mc would ignore {token.half}() of a symbol here", hint)
+        is_thread_offset = any(variant in ("TPREL", "DTPREL") for _, variant in references(value))
+        if token.hashes == 1 and (operand.pc_relative or is_thread_offset):
+            return Unextended(value)
+        return value
