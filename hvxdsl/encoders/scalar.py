@@ -4872,7 +4872,7 @@ def R_mpyunac_RlRl_s1(rx: Scalar, rs: Scalar, rt: Scalar) -> Instruction:
 
 
 def R_mux_pII(rd: Scalar, pu: Predicate, i: int, j: int) -> Instruction:
-    """`Rd = mux(Pu,#i,#j)`; i is -128..127 or extended; j is 0..255."""
+    """`Rd = mux(Pu,#i,#j)`; i is -128..127 or extended; j is -128..127."""
     return _build("C2_muxii", rd, pu, i, j)
 
 
@@ -5352,7 +5352,7 @@ def R_tableidxb_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxb_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxb(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
+    """`Rx = tableidxb(Rs,#i,#j):raw`; i is 0..15; j is -32..31."""
     return _build("S2_tableidxb", rx, rs, i, j)
 
 
@@ -5362,7 +5362,7 @@ def R_tableidxd_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxd_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxd(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
+    """`Rx = tableidxd(Rs,#i,#j):raw`; i is 0..15; j is -32..31."""
     return _build("S2_tableidxd", rx, rs, i, j)
 
 
@@ -5372,7 +5372,7 @@ def R_tableidxh_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxh_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxh(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
+    """`Rx = tableidxh(Rs,#i,#j):raw`; i is 0..15; j is -32..31."""
     return _build("S2_tableidxh", rx, rs, i, j)
 
 
@@ -5382,7 +5382,7 @@ def R_tableidxw_RII(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
 
 
 def R_tableidxw_RII_raw(rx: Scalar, rs: Scalar, i: int, j: int) -> Instruction:
-    """`Rx = tableidxw(Rs,#i,#j):raw`; i is 0..15; j is 0..63."""
+    """`Rx = tableidxw(Rs,#i,#j):raw`; i is 0..15; j is -32..31."""
     return _build("S2_tableidxw", rx, rs, i, j)
 
 

@@ -126,6 +126,10 @@ def in_packet(record: Record, values: list[int]) -> str:
     return "; ".join([*producers, statement(record, values)])
 
 
+def _register_near(operand: Record, number: int) -> int:
+    return min(operand.get("choices", [0]), key=lambda choice: abs(choice - number))  # type: ignore[no-any-return]
+
+
 def find_signed_immediates(records: list[Record]) -> None:
     """The encoder shows a field's bits but not its sign, so see what the disassembler makes of its top bit."""
     probes = []
@@ -135,10 +139,7 @@ def find_signed_immediates(records: list[Record]) -> None:
             if "file" in operand or operand.get("extendable") or operand["pc_relative"]:
                 continue
             if _has_text(record):
-                values = [
-                    each["choices"][2 * index % len(each["choices"])] if "file" in each else 0
-                    for index, each in enumerate(operands)
-                ]
+                values = [_register_near(each, 4 * index) for index, each in enumerate(operands)]
                 probes.append((record, operand, in_packet(record, values)))
             elif record["name"] == "SS2_stored_sp":
                 make_signed(operand)

@@ -202,7 +202,7 @@ class Lines:
         if missing := [number for number in numbers if number not in self._files]:
             raise HvxError(f"no .file has the number {missing[0]}, although a later number is used")
         unit, section = self._scope.unit, self._sections.get(".debug_line")
-        files, pool = [self._files[number] for number in numbers], Symbol(".Lstrings")
+        files, pool = [self._files[number] for number in numbers], self._scope.symbol(".debug_line_str")
         end = self._length(section)
         section.add_bytes(b"\5\0\4\0" if is_version_5 else b"\4\0")
         header_end = self._length(section)
@@ -219,5 +219,4 @@ class Lines:
         unit.bind(end, section, None)
         if is_version_5:
             strings = self._sections.get(".debug_line_str", flags=SHF_MERGE | SHF_STRINGS, entry_size=1)
-            pool.value = strings.symbol
             strings.add_bytes(b"".join(text + b"\0" for text in self._strings))
