@@ -1,0 +1,197 @@
+"""The algorithms of hx.math, on f32 vectors.
+
+Float additions and conversions all share the shift pipe, and none of them is exact. So arguments are
+reduced in integer arithmetic, which is exact and can use any pipe.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from hvxdsl.lang import functions as ops
+from hvxdsl.lang.math import fitting
+from hvxdsl.lang.math.lifting import elementwise
+from hvxdsl.lang.types import f32, i16, i32, u8, u16
+from hvxdsl.lang.values import Vector
+
+SIGN = -(1 << 31)
+MAGNITUDE = (1 << 31) - 1
+FRACTION_BITS = 23
+FRACTION = (1 << FRACTION_BITS) - 1
+ONE = 0x3F80_0000
+ROOT_HALF = 0x3F35_04F3
+SMALLEST_NORMAL = 2.0**-126
+
+# exp is 0 below the first, and its result would overflow above the second.
+EXP_LIMITS = (-89.0, 88.72282)
+LARGEST_ANGLE = 2.0**20
+# Subtracting a float's bits from these negates its logarithm, or halves that too, to within 5%.
+RECIPROCAL_GUESS = 0x7EF3_11C7
+RSQRT_GUESS = 0x5F37_59DF
+
+
+def _horner(coefficients: Sequence[Any], variable: Vector) -> Vector:
+    """A polynomial that stays in qfloat. It has at least two coefficients, and the constant comes first."""
+    total: Vector = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = _plus(variable * total, coefficient)
+    return total
+
+
+def _plus(value: Vector, term: Vector | float) -> Vector:
+    return value if isinstance(term, float) and term == 0 else value + term
+
+
+def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
+    """Horner's rule in x * x, which shortens the chain and needs no qfloat copy of x."""
+    pairs = [coefficients[index : index + 2] for index in range(0, len(coefficients), 2)]
+    terms = [_plus(ops.qfloat(x * pair[1]), pair[0]) if pair[1:] else pair[0] for pair in pairs]
+    return _horner(terms, ops.qfloat(x * x))
+
+
+def _to_fixed(x: Vector, fraction_bits: int) -> Vector:
+    return (x.bitcast(i32) + (fraction_bits << FRACTION_BITS)).bitcast(f32).astype(i32)
+
+
+def _from_fixed(fixed: Vector, fraction_bits: int) -> Vector:
+    # Lowering the exponent with saturation leaves zero as it is.
+    scale = fixed.builder.splat(i32, fraction_bits << FRACTION_BITS).bitcast(u16)
+    return ops.saturating_sub(fixed.astype(f32).bitcast(u16), scale).bitcast(f32)
+
+
+@elementwise
+def exp(x: Vector) -> Vector:
+    """e ** x. It is 0 below -88.1, and stops at about 3.4e38 above 88.72."""
+    fixed = _to_fixed(ops.clip(x, *EXP_LIMITS), FRACTION_BITS + 1)
+    # x / ln 2, laid out as a float is: its whole part lies in the exponent's bits.
+    power = ops.fractional_multiply(fixed, round(2**30 / math.log(2)))
+    mantissa = ((power & FRACTION) | ONE).bitcast(f32)
+    result = ops.normalise(_polynomial(fitting.exp2_of_mantissa(), mantissa))
+    return ops.maximum(result.bitcast(i32) + (power & ~FRACTION), 0).bitcast(f32)
+
+
+@elementwise
+def log(x: Vector) -> Vector:
+    """The natural logarithm. Anything below 2 ** -126 counts as that, and gives -87.34."""
+    bits = ops.maximum(x, SMALLEST_NORMAL).bitcast(i32)
+    exponent = (bits - ROOT_HALF) & ~FRACTION
+    # The mantissa's distance from 1, in steps that are twice as wide above 1 as below it.
+    steps = bits - exponent - ONE
+    distance = _from_fixed(steps + ops.maximum(steps, 0), FRACTION_BITS + 1)
+    whole = ops.qfloat(exponent.astype(f32) * (math.log(2) / 2**FRACTION_BITS))
+    return ops.normalise(_polynomial((0.0, *fitting.log1p_over_argument()), distance) + whole)
+
+
+def _angle(x: Vector) -> Vector:
+    return ops.minimum((x.bitcast(i32) & MAGNITUDE).bitcast(f32), LARGEST_ANGLE)
+
+
+def _half_turns(fixed_angle: Vector) -> Vector:
+    """The nearest whole number to angle / pi, for an angle with 8 fraction bits."""
+    return ops.fractional_multiply(fixed_angle, round(2**23 / math.pi))
+
+
+def _remainder(angle: Vector, half_turns: Vector) -> Vector:
+    """angle - half_turns * pi, with 30 fraction bits. Both terms overflow, but their difference fits."""
+    bits = angle.bitcast(i32)
+    shift = ops.maximum((bits >> FRACTION_BITS) - (127 + FRACTION_BITS - 30), -31)
+    # Unlike <<, this instruction takes a negative count as a shift right.
+    fixed: Vector = angle.builder.op.Vw_vasl_VwVw((bits & FRACTION) | (1 << FRACTION_BITS), shift)
+    return fixed - half_turns * (round(math.pi * 2**30) - 2**32)
+
+
+def _signed_sine(reduced: Vector, sign: Vector) -> Vector:
+    sinc = ops.normalise(_horner(fitting.sinc_of_square(), ops.qfloat(reduced * reduced)))
+    return (ops.normalise(reduced * sinc).bitcast(i32) ^ sign).bitcast(f32)
+
+
+@elementwise
+def sin(x: Vector) -> Vector:
+    """The sine. A magnitude above 2 ** 20 counts as that."""
+    angle = _angle(x)
+    half_turns = _half_turns(_to_fixed(angle, 8))
+    # Fixed point would cost a small angle its low bits.
+    reduced = ops.where(angle < 1.0, angle, _from_fixed(_remainder(angle, half_turns), 30))
+    return _signed_sine(reduced, (half_turns << 31) ^ (x.bitcast(i32) & SIGN))
+
+
+@elementwise
+def cos(x: Vector) -> Vector:
+    """The cosine. A magnitude above 2 ** 20 counts as that."""
+    angle = _angle(x)
+    half_turns = _half_turns(_to_fixed(angle, 8) + round(math.pi / 2 * 2**8))
+    reduced = _from_fixed(_remainder(angle, half_turns) + round(math.pi / 2 * 2**30), 30)
+    return _signed_sine(reduced, half_turns << 31)
+
+
+def _saturating_odd(x: Vector, segments: fitting.Segments) -> Vector:
+    """An odd function that rises to 1, with each lane looking up its segment's coefficients."""
+    k = x.builder
+    magnitude = (x.bitcast(i32) & MAGNITUDE).bitcast(f32)
+    above_origin = ops.saturating_sub(magnitude.bitcast(u16), segments.origin).bitcast(i16)
+    segment = ops.fractional_multiply(above_origin, segments.slope)
+    segment = k.op.Vh_vshuffo_VhVh(segment, segment).bitcast(u8)
+    index = (k.op.Vb_vshuffe_VbVb(segment, segment).bitcast(i32) | 0x1810_0800).bitcast(u8)
+    tables = k.table(segments.lookup_tables())
+    centre, *coefficients = (
+        k.op.Vb_vlut32_VbVbR_nomatch(index, tables.vector[row // 4, 0], row % 4).bitcast(f32)
+        for row in range(len(segments.rows))
+    )
+    offset = ops.qfloat(magnitude - centre)
+    top = ops.qfloat(coefficients[-1] * ops.normalise(offset)) + coefficients[-2]
+    rising = ops.minimum(ops.normalise(_horner([*coefficients[:-2], top], offset)), 1.0)
+    result = ops.where(magnitude < segments.limit, rising, 1.0)
+    return (result.bitcast(i32) | (x.bitcast(i32) & SIGN)).bitcast(f32)
+
+
+@elementwise
+def tanh(x: Vector) -> Vector:
+    """The hyperbolic tangent. It never leaves [-1, 1]."""
+    return _saturating_odd(x, fitting.tanh_segments())
+
+
+@elementwise
+def erf(x: Vector) -> Vector:
+    """The error function. It never leaves [-1, 1]."""
+    return _saturating_odd(x, fitting.erf_segments())
+
+
+def _inverse(x: Vector) -> Vector:
+    """1 / x, for a magnitude of at most 2 ** 126."""
+    k = x.builder
+    bits = x.bitcast(i32)
+    mantissa = (bits & FRACTION) | ONE
+    guess = (k.splat(i32, RECIPROCAL_GUESS) - mantissa).bitcast(f32)
+    residual = ops.qfloat(guess * mantissa.bitcast(f32)) - 1.0
+    square = residual * residual
+    # 1 / (1 + d) - 1 = (d**2 - d) * (1 + d**2) - d**5 + ..., and the excess over 1 offsets most of d**5.
+    correction = ops.normalise((square - residual) * (square + 1.0000047))
+    inverse = ops.normalise(ops.qfloat(guess * correction) + guess)
+    # The sign and exponent were set aside, and go back negated.
+    return (inverse.bitcast(i32) - (bits - mantissa)).bitcast(f32)
+
+
+@elementwise
+def reciprocal(x: Vector) -> Vector:
+    """1 / x. It stays finite: zero gives about 2 ** 127 with its sign, and infinity 2 ** -126."""
+    return _inverse(ops.clip(x, -(2.0**126), 2.0**126))
+
+
+@elementwise
+def sigmoid(x: Vector) -> Vector:
+    """1 / (1 + e ** -x). It never leaves [0, 1]."""
+    negated = (x.bitcast(i32) ^ SIGN).bitcast(f32)
+    return ops.minimum(_inverse(ops.minimum(exp(negated) + 1.0, 2.0**126)), 1.0)
+
+
+@elementwise
+def rsqrt(x: Vector) -> Vector:
+    """1 / sqrt(x). Anything below 2 ** -126 counts as that, and gives 2 ** 63."""
+    x = ops.maximum(x, SMALLEST_NORMAL)
+    # An average halves without the shift pipe.
+    guess = (x.builder.splat(i32, RSQRT_GUESS) - ops.average(x.bitcast(i32), 0)).bitcast(f32)
+    residual = ops.qfloat(ops.normalise(x * guess) * guess) - 1.0
+    correction = ops.normalise(_horner(fitting.rsqrt_correction(), residual))
+    return ops.normalise(ops.qfloat(guess * correction) + guess)
