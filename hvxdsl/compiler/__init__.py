@@ -1,0 +1,1 @@
+"""From a recorded kernel to packets. Private: `driver` lists the passes in order."""

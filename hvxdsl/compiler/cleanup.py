@@ -1,0 +1,107 @@
+"""Removing what nothing needs, and moving cheap values down to their first use."""
+
+from __future__ import annotations
+
+from hvxdsl.compiler.ir import Loop, Node, Op, loops, operations, results_of, uses_of, values_in, walk
+from hvxdsl.compiler.linear import Linear, Value
+
+
+def remove_dead_code(nodes: list[Node]) -> None:
+    needs: dict[Value | Loop, list[Value | Loop]] = {}
+    pending: list[Value | Loop] = []
+
+    def survey(region: list[Node], around: list[Loop]) -> None:
+        for node in region:
+            if isinstance(node, Op):
+                needed = [*node.uses(), *around]
+                needs.update(dict.fromkeys(node.results, needed))
+                if node.has_effect:
+                    pending.extend(needed)
+                continue
+            needs[node] = [*values_in([node.trips, node.condition, node.again]), *around]
+            for each in node.carried:
+                needs[each.param] = [*values_in([each.init, each.next]), node]
+                needs[each.result] = [each.param]
+            survey(node.body, [node])
+
+    survey(nodes, [])
+    live: set[Value | Loop] = set()
+    while pending:
+        item = pending.pop()
+        if item not in live:
+            live.add(item)
+            pending += needs.get(item, ())
+
+    def is_live(node: Node) -> bool:
+        return (
+            node in live if isinstance(node, Loop) else node.has_effect or not live.isdisjoint(node.results)
+        )
+
+    nodes[:] = filter(is_live, nodes)
+    for node in walk(nodes):
+        if isinstance(node, Loop):
+            node.body[:] = filter(is_live, node.body)
+            node.carried[:] = [each for each in node.carried if each.param in live]
+
+
+def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:
+    """Drop the carried values that their loop never changes, and return what stands for them."""
+    same: dict[Value, Value | Linear] = {}
+
+    def original(operand: Value | Linear) -> Value | Linear:
+        while True:
+            if isinstance(operand, Linear) and operand.constant == 0 and [*operand.terms.values()] == [1]:
+                (operand,) = operand.terms
+            if not isinstance(operand, Value) or operand not in same:
+                return operand
+            operand = same[operand]
+
+    for loop in reversed(loops(nodes)):
+        for each in loop.carried:
+            if original(each.next) is each.param and each.init is not None:
+                same[each.param] = same[each.result] = each.init
+        loop.carried[:] = [each for each in loop.carried if each.param not in same]
+    return same
+
+
+def sink_sources(nodes: list[Node]) -> None:
+    """Delay constants, splats and loads of inputs until they are needed, so that they hold no register idly."""
+    waiting: dict[Value, Op] = {}
+    ordered: list[Node] = []
+
+    def release(values: list[Value]) -> None:
+        for value in values:
+            if source := waiting.pop(value, None):
+                release(source.uses())
+                ordered.append(source)
+
+    # An operation waits only if that frees a register at least as scarce as those it then holds.
+    for node in nodes:
+        if isinstance(node, Op) and _is_source(node):
+            release([value for value in node.uses() if value.file == node.results[0].file])
+            waiting[node.results[0]] = node
+            continue
+        release(uses_of(node))
+        ordered.append(node)
+        if isinstance(node, Loop) and not node.scheduled:
+            sink_sources(node.body)
+    release(list(waiting))
+    nodes[:] = ordered
+
+
+def _is_source(op: Op) -> bool:
+    if op.has_effect or len(results_of(op)) != 1 or (op.access is not None and op.access.buffer.writable):
+        return False
+    uses = op.uses()
+    if op.results[0].file == "R":
+        return not uses or op.access is not None
+    return all(value.file == "R" for value in uses)
+
+
+def count_uses(nodes: list[Node]) -> dict[Value, int]:
+    used = [value for op in operations(nodes) for value in op.uses()]
+    used += [value for loop in loops(nodes) for value in loop.entry_uses() + loop.exit_uses()]
+    counts: dict[Value, int] = {}
+    for value in used:
+        counts[value] = counts.get(value, 0) + 1
+    return counts

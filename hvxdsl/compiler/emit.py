@@ -1,0 +1,223 @@
+"""Appending allocated procedures to a Function: their frames, loops, branches and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hvxdsl.asm import fits
+from hvxdsl.compiler.frame import SAVE_AREA_BYTES, Frame
+from hvxdsl.compiler.ir import (
+    VECTOR_BYTES,
+    Argument,
+    Buffer,
+    Fixed,
+    Loop,
+    Node,
+    Op,
+    Procedure,
+    Pseudo,
+    form_named,
+    layout,
+    operations,
+)
+from hvxdsl.compiler.limits import CALLEE_SAVED
+from hvxdsl.compiler.linear import Value
+from hvxdsl.compiler.liveness import packets_and_loops
+from hvxdsl.compiler.resources import item_of
+from hvxdsl.encoders import Function
+from hvxdsl.errors import Location
+from hvxdsl.isa import Instruction, Label
+from hvxdsl.skel import Runtime
+
+_BAD_PARAMETER = 14
+_SP, _FP, _LR = 29, 30, 31
+# A conditional jump reaches 64 KiB. Over a body with more operations than this, it may need an extender.
+_SURELY_NEAR = 4000
+
+
+@dataclass(frozen=True)
+class Allocated:
+    source: Procedure
+    nodes: list[Node]
+    registers: Mapping[Value, int]
+    frame: Frame
+
+
+def emit_procedures(procedures: Sequence[Allocated], code: Function, runtime: Runtime, *, pack: bool) -> None:
+    labels: dict[Argument, Label] = {each.source: code.label("procedure") for each in procedures}
+    for procedure in procedures:
+        code.bind(labels[procedure.source])
+        _Emitter(procedure, code, runtime, labels, pack).run()
+    tables = [(each, label) for each, label in labels.items() if isinstance(each, Buffer)]
+    if tables:
+        code.align(VECTOR_BYTES)
+    for table, label in tables:
+        code.bind(label)
+        code.data(table.content or b"")
+
+
+def _instruction(name: str, *values: int | Label) -> Instruction:
+    return Instruction(form_named(name), values)
+
+
+class _Emitter:
+    def __init__(
+        self,
+        procedure: Allocated,
+        code: Function,
+        runtime: Runtime,
+        labels: dict[Argument, Label],
+        pack: bool,
+    ) -> None:
+        self.procedure, self.code, self.runtime, self.labels, self.pack = (
+            procedure,
+            code,
+            runtime,
+            labels,
+            pack,
+        )
+        self.registers = procedure.registers
+        self.refusal: Label | None = None
+        # The last packet waits here, in case a jump or the end of a loop can join it.
+        self.waiting: list[tuple[Instruction, Location | None]] = []
+        self.written: set[tuple[str, int]] = set()
+        used = {number for value, number in self.registers.items() if value.file == "R"}
+        self.saved = [pair for pair in CALLEE_SAVED[::2] if pair in used or pair + 1 in used]
+        calls = any(op.code is Pseudo.FORK for op in operations(procedure.nodes))
+        self.has_frame = bool(self.saved) or calls or procedure.frame.size > SAVE_AREA_BYTES
+
+    def run(self) -> None:
+        frame = self.procedure.frame
+        if self.has_frame:
+            self.packet(_instruction("S2_allocframe", _SP, frame.size))
+            self.each_saved("S2_storerd_io")
+            if frame.vector_slots:
+                self.packet(_instruction("A2_andir", _SP, _SP, -VECTOR_BYTES))
+        self.region(self.procedure.nodes)
+        self.leave(0)
+        if self.refusal is not None:
+            self.code.bind(self.refusal)
+            self.leave(_BAD_PARAMETER)
+
+    def each_saved(self, name: str) -> None:
+        moves = []
+        for pair in self.saved:
+            place = (_FP, 4 * (pair - CALLEE_SAVED.stop))
+            moves.append(_instruction(name, *((*place, pair) if "store" in name else (pair, *place))))
+        for first in range(0, len(moves), 2):
+            self.packet(*moves[first : first + 2])
+
+    def leave(self, status: int) -> None:
+        self.each_saved("L2_loadrd_io")
+        back = _instruction("L4_return", _FP, _FP) if self.has_frame else _instruction("J2_jumpr", _LR)
+        self.packet(_instruction("A2_tfrsi", 0, status), back)
+
+    def flush(self, endloop: int | None = None) -> None:
+        if self.waiting:
+            instructions, locations = zip(*self.waiting, strict=True)
+            self.code.packet(*instructions, endloop=endloop, location=locations[0], locations=locations)
+        self.waiting, self.written = [], set()
+
+    def packet(self, *instructions: Instruction, location: Location | None = None) -> None:
+        self.flush()
+        self.waiting = [(each, location) for each in instructions]
+        self.flush()
+
+    def can_join(self, extra: Sequence[tuple[Instruction, bool]] = (), endloop: bool = False) -> bool:
+        items = [(each.form, each.needs_extender) for each, _ in self.waiting]
+        items += [(each.form, extended) for each, extended in extra]
+        return bool(self.waiting) and fits(items, endloop=endloop, arch=self.code.target.arch)
+
+    def control(
+        self, instruction: Instruction, reads: Value | None, location: Location | None, far: bool = False
+    ) -> None:
+        """Add a jump or a loop's set-up to the waiting packet, or else to a new one."""
+        is_late = reads is not None and (reads.file, self.registers[reads]) in self.written
+        # Loop set-up writes the status register, as saturating and float instructions do.
+        is_busy = any(each.form.implicit_writes for each, _ in self.waiting)
+        if not self.pack or is_late or is_busy or not self.can_join([(instruction, far)]):
+            self.flush()
+        self.waiting.append((instruction, location))
+
+    def bind(self, label: Label) -> None:
+        self.flush()
+        self.code.bind(label)
+
+    def region(self, nodes: list[Node]) -> None:
+        for step in packets_and_loops(nodes):
+            if isinstance(step, Loop):
+                self.loop(step)
+            elif isinstance(step[0].code, Pseudo):
+                self.barrier(step[0])
+            else:
+                self.flush()
+                ordered = sorted(step, key=lambda op: item_of(op, op.fused))
+                self.waiting = [(self.instruction(op), op.location) for op in ordered]
+                self.written = {(value.file, self.registers[value]) for op in step for value in op.results}
+
+    def loop(self, loop: Loop) -> None:
+        start, end = self.code.label("loop"), self.code.label("end")
+        far = len(operations(loop.body)) > _SURELY_NEAR
+        if loop.condition is not None:
+            self.control(
+                _instruction("J2_jumpf", self.registers[loop.condition], end),
+                loop.condition,
+                loop.location,
+                far,
+            )
+        if loop.level is not None:
+            count = next(iter(loop.trips.terms), None)
+            name = f"J2_loop{loop.level}{'i' if count is None else 'r'}"
+            trips = loop.trips.constant if count is None else self.registers[count]
+            self.control(_instruction(name, start, trips), count, loop.location)
+        self.bind(start)
+        self.region(loop.body)
+        if loop.level is not None:
+            if not self.can_join(endloop=True):
+                self.flush()
+                self.waiting = [(_instruction("A2_nop"), loop.location)]
+            self.flush(endloop=loop.level)
+        elif loop.again is not None:
+            self.control(
+                _instruction("J2_jumptpt", self.registers[loop.again], start), loop.again, loop.location, far
+            )
+        if loop.level is not None or loop.again is not None:
+            self.runtime.note_loop(start, loop.location, loop.iterations)
+        self.bind(end)
+
+    def barrier(self, op: Op) -> None:
+        if op.code is Pseudo.ENTRY:
+            moves = ((self.registers[value], source) for source, value in enumerate(op.results))
+            self.packet(
+                *(_instruction("A2_tfr", target, source) for target, source in moves if target != source)
+            )
+        elif op.code is Pseudo.REQUIRE:
+            self.refusal = self.refusal or self.code.label("refuse")
+            self.packet(
+                _instruction("J2_jumpf", self.registers[op.value(0)], self.refusal), location=op.location
+            )
+        else:
+            copies = (_instruction("A2_tfr", at, self.registers[op.value(at)]) for at in (1, 2))
+            self.packet(_instruction("C4_addipc", 0, self.labels[op.args[0]]), *copies, location=op.location)
+            self.packet(_instruction("J2_call", self.runtime.fork_join), location=op.location)
+
+    def instruction(self, op: Op) -> Instruction:
+        shape = layout(op.form)
+        values: list[int | Label] = []
+        for operand in op.form.operands:
+            is_result = operand.written and not operand.read
+            item = (
+                op.results[shape.results.index(operand)] if is_result else op.args[shape.args.index(operand)]
+            )
+            if isinstance(item, Value):
+                values.append(self.registers[item])
+            elif isinstance(item, Fixed):
+                values.append(self.registers[op.results[0]] if item.number is None else item.number)
+            elif isinstance(item, int):
+                values.append(operand.wrap(item) if operand.extendable else item)
+            else:
+                if item not in self.labels:
+                    self.labels[item] = self.code.label("table")
+                values.append(self.labels[item])
+        return Instruction(op.fused or op.form, tuple(values))

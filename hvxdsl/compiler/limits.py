@@ -1,0 +1,30 @@
+"""The registers that can be allocated, and how many of them each region may keep busy."""
+
+from __future__ import annotations
+
+# In order of preference: a scalar register from r16 to r27 must be saved first.
+REGISTERS = {
+    "V": tuple(range(32)),
+    "R": (*range(16), 28, *range(16, 28)),
+    "Q": tuple(range(4)),
+    "P": tuple(range(4)),
+}
+CALLEE_SAVED = range(16, 28)
+_FEWEST = {"V": 8, "R": 8, "Q": 2, "P": 2}
+
+
+class Limits:
+    """Pairs and loops can defeat the allocator with registers to spare; their region is then given fewer."""
+
+    def __init__(self) -> None:
+        self.lowered: dict[tuple[object, str], int] = {}
+
+    def of(self, origin: object) -> dict[str, int]:
+        return {file: self.lowered.get((origin, file), len(numbers)) for file, numbers in REGISTERS.items()}
+
+    def lower(self, origin: object, file: str, pressure: int) -> bool:
+        """Go below the pressure that failed. False if there is no room to."""
+        limit = self.of(origin)[file]
+        step = 1 + (len(REGISTERS[file]) - limit) // 3
+        self.lowered[origin, file] = max(min(limit, pressure) - step, _FEWEST[file])
+        return limit > _FEWEST[file]

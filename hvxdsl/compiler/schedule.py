@@ -1,0 +1,210 @@
+"""List scheduling of straight-line code, which moves nothing earlier than the registers allow."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from itertools import groupby
+
+from hvxdsl.compiler.coalesce import Webs
+from hvxdsl.compiler.dependences import block_edges
+from hvxdsl.compiler.fusion import Units, fuse
+from hvxdsl.compiler.ir import BARRIERS, Node, Op, layout, operations
+from hvxdsl.compiler.limits import REGISTERS, Limits
+from hvxdsl.compiler.linear import Value
+from hvxdsl.compiler.resources import Contents, combine
+from hvxdsl.isa import Form
+
+# Longer code is scheduled in pieces, which keeps the time linear and loses a few packets at each seam.
+_LONGEST_BLOCK = 400
+# The scalars that must be in r0 to r7 are also counted as a file of their own.
+_LOW, _LOW_LIMIT = "low", 7
+
+
+def restricted_values(nodes: list[Node]) -> list[Value]:
+    forms = ((op, op.code) for op in operations(nodes) if isinstance(op.code, Form))
+    return [op.value(position) for op, form in forms for position in layout(form).restricted]
+
+
+def schedule_sequentially(nodes: list[Node]) -> None:
+    for cycle, op in enumerate(operations(nodes)):
+        op.cycle, op.fused = cycle, None
+
+
+def schedule_blocks(nodes: list[Node], webs: Webs, limits: Limits, arch: int) -> None:
+    """Give every operation a cycle, and sort each region by it."""
+    _Scheduler(nodes, webs, limits, arch).region(nodes, None)
+
+
+class _Scheduler:
+    def __init__(self, nodes: list[Node], webs: Webs, limits: Limits, arch: int) -> None:
+        self.webs, self.limits, self.arch = webs, limits, arch
+        self.liveness = webs.liveness
+        self.low = set(restricted_values(nodes))
+        self.pressure = {bank: self.pressure_in(bank) for bank in (*REGISTERS, _LOW)}
+
+    def banks(self, value: Value) -> tuple[str, ...]:
+        return (value.file, _LOW) if value in self.low else (value.file,)
+
+    def pressure_in(self, bank: str) -> list[int]:
+        return self.liveness.pressure(
+            self.low.__contains__ if bank == _LOW else lambda value: value.file == bank
+        )
+
+    def region(self, nodes: list[Node], origin: object) -> None:
+        ordered: list[Node] = []
+        cycle = 0
+        for is_plain, run in groupby(nodes, lambda node: isinstance(node, Op) and node.code not in BARRIERS):
+            members = list(run)
+            ops = operations(members) if is_plain else []
+            pieces = -(-len(ops) // _LONGEST_BLOCK)
+            for piece in range(pieces):
+                block = ops[piece * len(ops) // pieces : (piece + 1) * len(ops) // pieces]
+                for packet in self.block(block, {**self.limits.of(origin), _LOW: _LOW_LIMIT}):
+                    cycle += 1
+                    for op in packet:
+                        op.cycle = cycle
+                    ordered += packet
+            for node in () if is_plain else members:
+                if isinstance(node, Op):
+                    node.cycle = cycle = cycle + 1
+                elif not node.scheduled:
+                    self.region(node.body, node.origin)
+                ordered.append(node)
+        nodes[:] = ordered
+
+    def block(self, ops: list[Op], limits: Mapping[str, int]) -> list[list[Op]]:
+        liveness, webs = self.liveness, self.webs.of
+        first, last = liveness.positions[ops[0]], liveness.positions[ops[-1]] + 1
+        loaded = {op.results[0] for op in ops if op.access is not None and op.results}
+        units = fuse(
+            ops,
+            block_edges(ops, lambda value: webs.get(value, value)),
+            self.arch,
+            may_fuse=lambda value: value not in loaded or value not in webs,
+            escapes=lambda value: liveness.ends[value] > last,
+            use_cur=True,
+        )
+        for index, op in enumerate(ops):
+            op.fused = units.forms.get(index)
+        entering = {bank: pressure[first] for bank, pressure in self.pressure.items()}
+        members = [[ops[index] for index in unit] for unit in units.members]
+        registers = _Registers(self, members, entering, limits, last)
+        packets = _pack(units, registers, self.arch)
+        return [
+            [ops[index] for index in sorted(i for unit in packet for i in units.members[unit])]
+            for packet in packets
+        ]
+
+
+class _Registers:
+    """The pressure that there would be if the units still waiting ran in their given order."""
+
+    def __init__(
+        self,
+        scheduler: _Scheduler,
+        units: list[list[Op]],
+        entering: dict[str, int],
+        limits: Mapping[str, int],
+        last: int,
+    ) -> None:
+        self.banks, self.limits = scheduler.banks, limits
+        ends = scheduler.liveness.ends
+        self.readers: dict[Value, list[int]] = defaultdict(
+            list
+        )  # Of the values that die here; the waiting ones.
+        self.reads: list[list[Value]] = []
+        self.made: list[list[Value]] = []
+        for index, unit in enumerate(units):
+            made = [value for op in unit for value in op.results]
+            read = dict.fromkeys(value for op in unit for value in op.uses() if value not in made)
+            self.reads.append([value for value in read if ends[value] <= last])
+            for value in self.reads[-1]:
+                self.readers[value].append(index)
+            self.made.append(made)
+        self.made = [
+            [value for value in made if value in self.readers or ends[value] > last] for made in self.made
+        ]
+        self.after: dict[str, list[int]] = {bank: [] for bank in entering}
+        self.now = dict(entering)
+        live = dict(entering)
+        for index in range(len(units)):
+            for bank, change in self.change(index, lambda readers, index=index: readers[-1] == index).items():
+                live[bank] += change
+            for bank, count in live.items():
+                self.after[bank].append(count)
+
+    def change(self, unit: int, is_last: Callable[[list[int]], bool]) -> dict[str, int]:
+        change: dict[str, int] = defaultdict(int)
+        for value in self.made[unit]:
+            for bank in self.banks(value):
+                change[bank] += 1
+        for value in self.reads[unit]:
+            for bank in self.banks(value) if is_last(self.readers[value]) else ():
+                change[bank] -= 1
+        return change
+
+    def allows(self, unit: int, front: int) -> bool:
+        """Whether the unit may run before those from `front` on."""
+        for bank, change in self.change(unit, lambda readers: len(readers) == 1).items():
+            if change > 0 and max(self.now[bank], *self.after[bank][front:unit]) + change > self.limits[bank]:
+                return False
+        return True
+
+    def run(self, unit: int, front: int) -> None:
+        for bank, change in self.change(unit, lambda readers: len(readers) == 1).items():
+            self.now[bank] += change
+        spans = [(value, front, 1) for value in self.made[unit]]
+        for value in self.reads[unit]:
+            readers = self.readers[value]
+            was_last = readers[-1] == unit
+            readers.remove(unit)
+            if was_last:
+                spans.append((value, readers[-1] if readers else front, -1))
+        for value, start, change in spans:
+            for bank in self.banks(value) if start < unit else ():
+                after = self.after[bank]
+                after[start:unit] = [count + change for count in after[start:unit]]
+
+
+def _pack(units: Units, registers: _Registers, arch: int) -> list[list[int]]:
+    count = len(units.members)
+    followers: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+    waits, heights, earliest = [0] * count, [0] * count, [0] * count
+    for edge in units.edges:
+        followers[edge.source].append((edge.target, edge.latency))
+        waits[edge.target] += 1
+    for unit in reversed(range(count)):
+        heights[unit] = max((heights[each] + latency for each, latency in followers[unit]), default=0)
+    ready = sorted((-heights[unit], unit) for unit in range(count) if not waits[unit])
+    done = [False] * (count + 1)
+    packets: list[list[int]] = []
+    front = time = 0
+    while ready:
+        packet: list[int] = []
+        contents: Contents = ()
+        at = 0
+        while at < len(ready) and len(contents) < 4:
+            unit = ready[at][1]
+            joined = combine(contents, units.contents[unit], arch) if earliest[unit] <= time else None
+            if joined is None or (unit != front and not registers.allows(unit, front)):
+                at += 1
+                continue
+            del ready[at]
+            contents = joined
+            packet.append(unit)
+            registers.run(unit, front)
+            done[unit] = True
+            while done[front]:
+                front += 1
+            for follower, latency in followers[unit]:
+                earliest[follower] = max(earliest[follower], time + latency)
+                waits[follower] -= 1
+                if not waits[follower]:
+                    insort(ready, (-heights[follower], follower))
+            at = 0
+        # The hardware interlocks, so a cycle with nothing to do needs no packet.
+        packets += [packet] if packet else []
+        time += 1
+    return packets

@@ -1,0 +1,120 @@
+"""Loops and branches that run on the DSP."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Iterator
+from types import TracebackType
+
+from hvxdsl.compiler.ir import Kind, Loop
+from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.errors import user_location
+from hvxdsl.lang.bytecode import current_operation
+from hvxdsl.lang.rebinding import Watch
+from hvxdsl.lang.recorder import Recorder, Scope, mistake
+from hvxdsl.lang.tensors import Index
+from hvxdsl.lang.truth import Condition
+from hvxdsl.lang.types import i32
+from hvxdsl.lang.values import Scalar, describe, index_of
+
+
+class Range:
+    """What `k.range` and `k.parallel` return, for a `for` statement."""
+
+    def __init__(self, recorder: Recorder, bounds: tuple[Index, ...], *, peel: bool, parallel: bool) -> None:
+        if not 1 <= len(bounds) <= 3:
+            raise mistake(
+                f"a loop takes a stop, or a start, a stop and perhaps a step, but got {len(bounds)} arguments"
+            )
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        if not isinstance(step, numbers.Integral) or step == 0:
+            raise mistake(f"the step is {describe(step)}, but must be a Python integer other than 0")
+        self._recorder, self._peel, self._parallel = recorder, peel, parallel
+        first, last = index_of(start, "the start"), index_of(stop, "the stop")
+        self._start, self._step = Scalar(recorder, i32, [first]), index_of(step).constant
+        stride = abs(self._step)
+        if first.known is not None and last.known is not None:
+            trips = index_of(len(range(first.known, last.known, self._step)))
+        else:
+            # Rounding up by adding first could overflow.
+            span = last - first if self._step > 0 else first - last
+            rounded = (
+                recorder.floor_divide(span, stride)
+                if span.remainder(stride) == 0
+                else recorder.floor_divide(recorder.maximum(span, Linear(0)) - 1, stride) + 1
+            )
+            trips = recorder.maximum(rounded, Linear(0))
+        self._trips = Scalar(recorder, i32, [trips])
+        self._location = user_location()
+
+    def __iter__(self) -> Iterator[Scalar]:
+        if current_operation(sys._getframe(1)) not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
+            raise mistake(
+                "a DSP loop can only be the subject of a for statement, not of enumerate, zip, list or the like",
+                "Its body is recorded once, so compute other indices from the loop's own.",
+            )
+        return _Iteration(self)
+
+
+class _Iteration:
+    """Yields the index once, so that the body is recorded once."""
+
+    def __init__(self, source: Range) -> None:
+        self.source = source
+        self.scopes: list[Scope] = []
+        self.watch: Watch | None = None
+
+    def __iter__(self) -> _Iteration:
+        return self
+
+    def __next__(self) -> Scalar:
+        source, recorder = self.source, self.source._recorder
+        if self.watch is not None:
+            if self.scopes and recorder.scopes[-1] is self.scopes[-1]:
+                self.watch.check_loop()
+            while self.scopes:
+                recorder.close(self.scopes.pop())
+            raise StopIteration
+        trips, start = source._trips._linear(), source._start._linear()
+        if trips.known == 0:
+            raise StopIteration
+        if source._parallel:
+            if recorder.parallel_scope is not None:
+                raise mistake("k.parallel cannot be inside another", "Use k.range for the inner loop.")
+            self.scopes.append(
+                recorder.open(Loop(Kind.PARALLEL, Value("R", 0, 0), Linear(1), source._location))
+            )
+        counter = Value("R", 0, max(trips.bounds[1] - 1, 0))
+        loop = Loop(Kind.LOOP, counter, trips, source._location, shared=source._parallel, peel=source._peel)
+        self.scopes.append(recorder.open(loop))
+        self.watch = Watch(sys._getframe(1), recorder.clock)
+        return Scalar(recorder, i32, [start + Linear.of(counter) * source._step])
+
+
+class Branch:
+    """What `k.when` and `k.otherwise` return, for a `with` statement."""
+
+    def __init__(self, recorder: Recorder, condition: Condition) -> None:
+        self._recorder, self._condition = recorder, condition
+        self._location = recorder.unentered = user_location()
+
+    def __enter__(self) -> None:
+        recorder = self._recorder
+        recorder.unentered = None
+        loop = Loop(
+            Kind.BRANCH, Value("R", 0, 0), Linear(1), self._location, condition=self._condition._value()
+        )
+        self._scope = recorder.open(loop)
+        self._watch = Watch(sys._getframe(1), recorder.clock)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self._recorder.close(self._scope)
+            self._recorder.scopes[-1].last_branch = (self._scope.loop, self._condition)
+            self._watch.check_branch(self._location.line if self._location else 0)
+
+    def __bool__(self) -> bool:
+        raise mistake("k.when and k.otherwise need a with statement, not an if")

@@ -1,0 +1,164 @@
+"""What a kernel's function writes into as it runs: operations, open loops, and variables."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from hvxdsl.compiler.ir import Carried, Kind, Loop, Node, Op
+from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.writer import Writer
+from hvxdsl.errors import HvxError, Location, user_location
+from hvxdsl.isa import Target
+
+if TYPE_CHECKING:
+    from hvxdsl.lang.builder import Builder
+
+MOST_OPERATIONS = 200_000
+MOST_NESTING = 32
+
+# A vector register, or a scalar.
+Part = Value | Linear
+
+
+def mistake(message: str, hint: str | None = None) -> HvxError:
+    """An error at the user's line."""
+    return HvxError(message, location=user_location(), hint=hint)
+
+
+@dataclass(eq=False)
+class Scope:
+    """The kernel's body, or that of a loop or branch in it."""
+
+    loop: Loop | None
+    nodes: list[Node]
+    is_open: bool = True
+    is_certain: bool = True  # Whether every loop around it has a known number of trips, and no branch does.
+    carrying: list[tuple[Traced, list[Part]]] = field(default_factory=list)
+    last_branch: tuple[Loop | None, Traced] | None = None  # With its condition, for k.otherwise.
+
+
+class Traced:
+    """Something that exists on the DSP. It can be used only while the scope that made it is open."""
+
+    __array_ufunc__ = None  # So that a NumPy number on the left defers to our operators.
+
+    def __init__(self, recorder: Recorder, parts: list[Part]) -> None:
+        self._recorder = recorder
+        self._parts = parts
+        self._scope = recorder.scopes[-1]
+        self._last_read = -1
+
+    @property
+    def builder(self) -> Builder:
+        """The builder of the kernel that it belongs to."""
+        return self._recorder.builder
+
+    def _read(self) -> list[Part]:
+        if not self._scope.is_open:
+            loop = self._scope.loop
+            if loop is None:
+                raise mistake("this value belongs to a kernel that has already been built")
+            noun = "k.when" if loop.kind is Kind.BRANCH else "loop"
+            raise mistake(
+                f"this uses a value made inside the {noun} at line {loop.location and loop.location.line}, which has ended",
+                "Carry it out in a k.var that is declared before, and changed by += or .set().",
+            )
+        self._last_read = self._recorder.clock
+        return self._parts
+
+    def __bool__(self) -> bool:
+        raise mistake(
+            "Python cannot test a value that exists only on the DSP, as if, and, or, not, min and max do",
+            "Use hx.where or k.when; & | ~ for and, or, not; hx.minimum and hx.maximum.",
+        )
+
+    def __index__(self) -> int:
+        raise mistake(
+            "Python needs a number here, but this value exists only on the DSP",
+            "Loop with k.range, index a k.table, convert with .astype, and compute with hx.math.",
+        )
+
+
+class Recorder(Writer):
+    def __init__(self, builder: Builder, target: Target) -> None:
+        super().__init__()
+        self.builder, self.target = builder, target
+        self.scopes = [Scope(None, self.nodes)]
+        self.variables: list[weakref.ref[Traced]] = []
+        self.counters: set[Value] = set()
+        self.count = 0
+        self.unentered: Location | None = None  # Of a k.when that no with statement has entered.
+        self.clock = 0  # Ticks as each scope opens, so that a read can be dated.
+
+    def add(self, op: Op) -> tuple[Value, ...]:
+        self.count += 1
+        if self.count > MOST_OPERATIONS:
+            raise mistake(
+                f"a kernel may record at most {MOST_OPERATIONS:,} operations",
+                "Python's range unrolls; k.range loops on the DSP.",
+            )
+        self.check_entered()
+        op.location = user_location()
+        return super().add(op)
+
+    def check_entered(self) -> None:
+        if self.unentered is not None:
+            raise HvxError("k.when and k.otherwise need a with statement", location=self.unentered)
+
+    @property
+    def parallel_scope(self) -> Scope | None:
+        return next((scope for scope in self.scopes if scope.loop and scope.loop.shared), None)
+
+    def open(self, loop: Loop) -> Scope:
+        if len(self.scopes) > MOST_NESTING:
+            raise mistake(f"loops and branches may nest at most {MOST_NESTING} deep")
+        self.clock += 1
+        self.counters.add(loop.counter)
+        is_certain = self.scopes[-1].is_certain and loop.condition is None and loop.trips.known is not None
+        scope = Scope(loop, loop.body, is_certain=is_certain)
+        variables = [
+            each for reference in self.variables if (each := reference()) is not None and each._scope.is_open
+        ]
+        self.variables = [*map(weakref.ref, variables)]
+        # Which variables the body changes is not known yet, so all are carried; the compiler drops the rest.
+        for variable in variables if loop.kind is not Kind.PARALLEL and not loop.shared else ():
+            params = [part.twin() if isinstance(part, Value) else Value("R") for part in variable._parts]
+            for init, param in zip(variable._parts, params, strict=True):
+                loop.carried.append(Carried(init, param, param, param.twin()))
+            scope.carrying.append((variable, variable._parts))
+            variable._parts = [*map(as_part, params)]
+        self.nodes.append(loop)
+        self.scopes.append(scope)
+        self.nodes = loop.body
+        return scope
+
+    def close(self, scope: Scope) -> None:
+        if self.scopes[-1] is not scope:
+            raise left_open(self.scopes[-1])
+        scope.is_open = False
+        if scope.loop is None:
+            return
+        self.scopes.pop()
+        self.nodes = self.scopes[-1].nodes
+        carried = iter(scope.loop.carried)
+        for variable, before in scope.carrying:
+            mine = [next(carried) for _ in before]
+            for each, part in zip(mine, variable._parts, strict=True):
+                each.next = part
+            is_unchanged = all(each.next == as_part(each.param) for each in mine)
+            variable._parts = before if is_unchanged else [as_part(each.result) for each in mine]
+
+
+def as_part(value: Value) -> Part:
+    return Linear.of(value) if value.file == "R" else value
+
+
+def left_open(scope: Scope) -> HvxError:
+    location: Location | None = scope.loop and scope.loop.location
+    return HvxError(
+        "this loop runs on the DSP, so break and return cannot leave it",
+        location=location,
+        hint="Compute its trip count first, or put the body under k.when.",
+    )

@@ -1,0 +1,378 @@
+"""Tensors, and the ways of reading and writing them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hvxdsl.compiler.ir import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
+from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.lang.lanes import interleave, shift_lanes
+from hvxdsl.lang.recorder import Recorder, Traced, mistake
+from hvxdsl.lang.truth import Condition, Predicate, Truth, as_predicate
+from hvxdsl.lang.types import DType, integer_limits
+from hvxdsl.lang.values import (
+    Operand,
+    Pair,
+    Scalar,
+    Vector,
+    check_dtype,
+    describe,
+    index_of,
+    kind_of,
+    parts_of,
+    vector_of,
+)
+
+Index = Scalar | int
+Indices = Index | tuple[Index, ...]
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory that a tensor and its views share."""
+
+    buffer: Buffer
+    role: str  # "input", "output", "scratch" or "table"
+    is_written: bool = False
+
+
+def checked_shape(shape: object) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not sizes or not all(isinstance(size, numbers.Integral) and int(size) > 0 for size in sizes):
+        raise mistake(f"the shape is {shape!r}, but must be one or more positive Python integers")
+    return tuple(map(int, sizes))
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def valid_lanes(recorder: Recorder, guard: Guard) -> Value:
+    return recorder.add(Op(Pseudo.VALID, (Value("Q"),), (), None, guard=guard))[0]
+
+
+class Tensor(Traced):
+    """An array in the DSP's memory. Indexing it gives one element; `.vector` gives 128 bytes."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        storage: Storage,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        row_capacity: int,
+        start: Linear,
+    ) -> None:
+        super().__init__(recorder, [start])
+        self.dtype, self.shape, self.strides = dtype, shape, strides
+        self._storage = storage
+        self._row_capacity = row_capacity  # The last axis with its padding.
+
+    @property
+    def name(self) -> str:
+        return self._storage.buffer.name
+
+    def __repr__(self) -> str:
+        return f"the tensor {self.name}, {self.dtype} {list(self.shape)}"
+
+    def __iter__(self) -> Any:
+        raise mistake(f"Python cannot iterate over {self!r}", "Loop with k.range, and index it.")
+
+    @property
+    def vector(self) -> _VectorIndexer:
+        """Whole vectors, at indices that are multiples of the lanes."""
+        return _VectorIndexer(self)
+
+    @property
+    def unaligned(self) -> _UnalignedIndexer:
+        """Whole vectors at any index, with no masking."""
+        return _UnalignedIndexer(self)
+
+    def _check_range(self, index: object, value: Linear, limit: int, what: str) -> None:
+        """Refuse an index that surely leaves 0..limit - 1."""
+        recorder = self._recorder
+        is_exact = recorder.scopes[-1].is_certain and recorder.counters.issuperset(value.terms)
+        low, high = value.extremes
+        if (is_exact or not isinstance(index, Scalar)) and (low < 0 or high >= limit):
+            verb = "is" if low == high else "reaches"
+            hint = "A negative index does not count from the end. " * (low < 0)
+            hint += "For vectors, .window and .put take any last index."
+            raise mistake(
+                f"{what} of {self.name} {verb} {low if low < 0 else high}, but must be 0..{limit - 1}", hint
+            )
+
+    def _offset(self, indices: Sequence[object]) -> Linear:
+        """In bytes, of the first element with these leading indices."""
+        (address,) = self._read()
+        assert isinstance(address, Linear)
+        for axis, index in enumerate(indices):
+            value = index_of(index)
+            self._check_range(index, value, self.shape[axis], f"index {axis}")
+            address += value * (self.strides[axis] * self.dtype.size)
+        return address
+
+    def _all(self, indices: object) -> tuple[object, ...]:
+        given = indices if isinstance(indices, tuple) else (indices,)
+        if len(given) != len(self.shape):
+            raise mistake(
+                f"{self!r}, takes {len(self.shape)} indices, but got {len(given)}",
+                "x.at(i) fixes leading indices.",
+            )
+        return given
+
+    def _row(self, indices: object) -> tuple[Linear, object, Linear]:
+        """The address of the row, and the last index as given and as an expression."""
+        *leading, last = self._all(indices)
+        if self.strides[-1] != 1:
+            raise mistake(
+                f"a vector needs adjacent elements, but the last stride of this view is {self.strides[-1]}"
+            )
+        return self._offset(leading), last, index_of(last)
+
+    def _load(self, address: Linear, size: int, aligned: bool = True, guard: Guard | None = None) -> Value:
+        buffer, dtype = self._storage.buffer, self.dtype
+        result = Value("V")
+        if size < VECTOR_BYTES:
+            result = Value("R", *integer_limits(dtype)) if dtype.is_integer and size < 4 else Value("R")
+        elif self._storage.role == "output" and buffer.size % VECTOR_BYTES:
+            if buffer.size < VECTOR_BYTES:
+                raise mistake(
+                    f"{self.name} is a dense output of under 128 bytes, so it cannot be read as a vector"
+                )
+            # An aligned load would run past the buffer's end.
+            aligned = False
+        access = Access(buffer, address, size, aligned=aligned, signed=dtype.is_integer and dtype.is_signed)
+        return self._recorder.add(Op(Pseudo.LOAD, (result,), (), None, access, guard))[0]
+
+    def _store(
+        self, address: Linear, size: int, *args: Argument, aligned: bool = True, guard: Guard | None = None
+    ) -> None:
+        storage, recorder = self._storage, self._recorder
+        if not storage.buffer.writable:
+            raise mistake(
+                f"{self.name} is {'an input' if storage.role == 'input' else 'a table'}, so it cannot be written",
+                "Write to a k.output or a k.scratch.",
+            )
+        parallel = recorder.parallel_scope
+        if parallel and parallel.loop and parallel.loop.counter.high and not storage.buffer.per_thread:
+            is_exact = recorder.scopes[-1].is_certain and recorder.counters.issuperset(address.terms)
+            if is_exact and parallel.loop.counter not in address.terms:
+                hint = "Index it by the loop, or declare the scratch with per_thread=True."
+                raise mistake(f"every iteration of k.parallel writes the same part of {self.name}", hint)
+        storage.is_written = True
+        recorder.add(
+            Op(Pseudo.STORE, (), args, None, Access(storage.buffer, address, size, True, aligned), guard)
+        )
+
+    def _guard(self, index: Linear, limit: int | None = None) -> Guard:
+        return Guard(index, Linear(self.shape[-1] if limit is None else limit), self.dtype.size)
+
+    def _zero_past_the_end(self, index: Linear, value: Value) -> Value:
+        if self.shape[-1] % self.dtype.lanes == 0:
+            return value
+        recorder = self._recorder
+        return recorder.apply("V6_vmux", valid_lanes(recorder, self._guard(index)), value, recorder.splat(0))
+
+    def _has_whole_vectors(self, row: Linear) -> bool:
+        return row.remainder(VECTOR_BYTES) == 0 and self._row_capacity % self.dtype.lanes == 0
+
+    def __getitem__(self, indices: Indices) -> Scalar:
+        value = self._load(self._offset(self._all(indices)), self.dtype.size)
+        return Scalar(self._recorder, self.dtype, [Linear.of(value)])
+
+    def __setitem__(self, indices: Indices, value: Scalar | float) -> None:
+        if kind_of(value) is not Scalar:
+            raise mistake(
+                f"{self.name}[...] is one element, but this is {value!r}",
+                f"Store a vector with {self.name}.vector[...].",
+            )
+        scalar = Scalar(self._recorder, self.dtype, parts_of(value, self.dtype))
+        self._store(self._offset(self._all(indices)), self.dtype.size, scalar._linear())
+
+    def window(self, *indices: Index) -> Vector:
+        """A vector from any last index, with zero in the lanes that lie outside the row."""
+        row, _, index = self._row(indices)
+        dtype = self.dtype
+        misalignment = (row + index * dtype.size).remainder(VECTOR_BYTES)
+
+        def load(first: Linear) -> Vector:
+            value = self._load(
+                row + first * dtype.size, VECTOR_BYTES, misalignment is not None, self._guard(first)
+            )
+            return Vector(self._recorder, dtype, [value])
+
+        if not misalignment:
+            return load(index)
+        lanes = misalignment // dtype.size
+        return shift_lanes(load(index - lanes), load(index - lanes + dtype.lanes), lanes)
+
+    def put(self, *indices: Index, value: Operand, where: Predicate | Condition | None = None) -> None:
+        """Store at any last index, dropping the lanes outside the row and those where the predicate is false."""
+        if isinstance(value, Pair):
+            if where is not None:
+                raise mistake(
+                    "put cannot take both a pair and a predicate", "Store the halves of hx.interleave(*pair)."
+                )
+            *leading, last = indices
+            for half, vector in enumerate(interleave(value.lo, value.hi)):
+                self.put(*leading, last + half * self.dtype.lanes, value=vector)
+            return
+        row, _, index = self._row(indices)
+        address = row + index * self.dtype.size
+        stored, aligned = vector_of(value, self.dtype, self._recorder), address.remainder(VECTOR_BYTES) == 0
+        if where is not None:
+            if not isinstance(where, Truth):
+                raise mistake(f"where must be a comparison, not {describe(where)}")
+            predicate = as_predicate(where)
+            predicate._check_lanes(self.dtype)
+            self._store(
+                address, VECTOR_BYTES, stored, predicate._value(), aligned=aligned, guard=self._guard(index)
+            )
+        elif aligned and self._has_whole_vectors(row):
+            self._store(
+                address,
+                VECTOR_BYTES,
+                self._zero_past_the_end(index, stored),
+                guard=self._guard(index, self._row_capacity),
+            )
+        else:
+            self._store(address, VECTOR_BYTES, stored, aligned=aligned, guard=self._guard(index))
+
+    def at(self, *indices: Index) -> Tensor:
+        """The tensor with its leading indices fixed."""
+        count = len(indices)
+        if count >= len(self.shape):
+            raise mistake(f"at must leave {self!r}, an axis, but got {count} indices")
+        shape, strides = self.shape[count:], self.strides[count:]
+        return Tensor(
+            self._recorder,
+            self._storage,
+            self.dtype,
+            shape,
+            strides,
+            self._row_capacity,
+            self._offset(indices),
+        )
+
+    def padded(self) -> Tensor:
+        """The same tensor with its padding counted as elements."""
+        shape = (*self.shape[:-1], self._row_capacity)
+        return Tensor(
+            self._recorder,
+            self._storage,
+            self.dtype,
+            shape,
+            self.strides,
+            self._row_capacity,
+            self._offset(()),
+        )
+
+    def view(
+        self,
+        shape: Sequence[int],
+        dtype: DType | None = None,
+        offset: Index = 0,
+        strides: Sequence[int] | None = None,
+    ) -> Tensor:
+        """The same memory in another shape or type. `offset` and `strides` count elements of the new type."""
+        sizes, dtype = checked_shape(shape), check_dtype(dtype or self.dtype)
+        steps = dense_strides(sizes) if strides is None else tuple(strides)
+        if len(steps) != len(sizes) or not all(isinstance(step, numbers.Integral) for step in steps):
+            raise mistake(f"the strides are {strides!r}, but must be {len(sizes)} Python integers")
+        steps = tuple(map(int, steps))
+        start = self._offset(()) + index_of(offset, "the offset") * dtype.size
+        if start.remainder(dtype.size):
+            raise mistake(f"this view of {self.name} would not start on a multiple of {dtype.size} bytes")
+        spans = [(size - 1) * step * dtype.size for size, step in zip(sizes, steps, strict=True)]
+        first = start.extremes[1] + sum(span for span in spans if span < 0)
+        last = start.extremes[0] + sum(span for span in spans if span > 0) + dtype.size
+        if first < 0 or last > self._storage.buffer.size:
+            raise mistake(
+                f"this view spans bytes {min(first, start.extremes[0])}..{last} of {self.name}, which has {self._storage.buffer.size}"
+            )
+        return Tensor(self._recorder, self._storage, dtype, sizes, steps, sizes[-1], start)
+
+
+class _VectorIndexer:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def locate(self, indices: Indices) -> tuple[Linear, Linear, Linear]:
+        tensor = self.tensor
+        row, given, index = tensor._row(indices)
+        lanes, recorder = tensor.dtype.lanes, tensor._recorder
+        is_exact = recorder.scopes[-1].is_certain and recorder.counters.issuperset(index.terms)
+        if index.remainder(lanes) or (is_exact and index.remainder(lanes) is None):
+            hint = f"Step by hx.{tensor.dtype}.lanes, or use .window and .put, which take any index."
+            raise mistake(f"the last index of {tensor.name}.vector must be a multiple of {lanes}", hint)
+        tensor._check_range(given, index, -(-tensor.shape[-1] // lanes) * lanes, "the last index")
+        return row, index, row + index * tensor.dtype.size
+
+    def __getitem__(self, indices: Indices) -> Vector:
+        tensor = self.tensor
+        row, index, address = self.locate(indices)
+        if tensor._has_whole_vectors(row):
+            value = tensor._zero_past_the_end(index, tensor._load(address, VECTOR_BYTES))
+        else:
+            value = tensor._load(
+                address, VECTOR_BYTES, row.remainder(VECTOR_BYTES) == 0, tensor._guard(index)
+            )
+        return Vector(tensor._recorder, tensor.dtype, [value])
+
+    def __setitem__(self, indices: Indices, value: Operand) -> None:
+        tensor = self.tensor
+        row, index, address = self.locate(indices)
+        if isinstance(value, Pair):
+            raise mistake(
+                f".vector is one vector, but this is {value!r}",
+                "Store it with .put, or narrow it with hx.narrow.",
+            )
+        stored = vector_of(value, tensor.dtype, tensor._recorder)
+        if tensor._has_whole_vectors(row):
+            tensor._store(address, VECTOR_BYTES, tensor._zero_past_the_end(index, stored))
+        else:
+            tensor._store(
+                address,
+                VECTOR_BYTES,
+                stored,
+                aligned=row.remainder(VECTOR_BYTES) == 0,
+                guard=tensor._guard(index),
+            )
+
+
+class _UnalignedIndexer:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def locate(self, indices: Indices) -> Linear:
+        tensor = self.tensor
+        row, given, index = tensor._row(indices)
+        address = row + index * tensor.dtype.size
+        limit = tensor._storage.buffer.size - VECTOR_BYTES + 1
+        tensor._check_range(
+            Scalar(tensor._recorder, tensor.dtype, [address]) if address.terms else given,
+            address,
+            limit,
+            "the first byte",
+        )
+        return address
+
+    def __getitem__(self, indices: Indices) -> Vector:
+        tensor = self.tensor
+        return Vector(
+            tensor._recorder, tensor.dtype, [tensor._load(self.locate(indices), VECTOR_BYTES, aligned=False)]
+        )
+
+    def __setitem__(self, indices: Indices, value: Operand) -> None:
+        tensor = self.tensor
+        tensor._store(
+            self.locate(indices),
+            VECTOR_BYTES,
+            vector_of(value, tensor.dtype, tensor._recorder),
+            aligned=False,
+        )
