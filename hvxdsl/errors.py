@@ -31,6 +31,9 @@ def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
+        if file == "<string>":
+            # A dataclass's generated __init__ belongs to the module that defines the class.
+            file = frame.f_globals.get("__file__", file)
         if file.startswith(_KERNELS) or not file.startswith(_PACKAGE):
             return frame
         frame = frame.f_back

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from hvxdsl.asm import assemble
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.elf.record import SECTION, encode_record
 from hvxdsl.elf.shared_writer import write_shared
@@ -110,7 +111,6 @@ class Library:
         code, runtime = self._generate(plain_function_name(self.signature), Entry.emit_plain)
         if not runtime.imports:
             return code.object_file()
-        from hvxdsl.asm import assemble
 
         return write_object(assemble(runtime.end_object(), self._options.target))
 

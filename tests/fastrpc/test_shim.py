@@ -1,5 +1,8 @@
 """C clients, through libcdsprpc.so."""
 
+import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +13,7 @@ import pytest
 from hvxdsl import HvxError
 from hvxdsl.fastrpc import native
 from tests.cli.running import hvx
-from tests.oracles import tool
+from tests.oracles import ROOT, tool
 from tests.skel.bodies import doubling, ramp
 
 OPENER = """
@@ -81,3 +84,15 @@ def test_no_compiler_gets_a_message_that_says_what_to_do(tmp_path, monkeypatch):
 def test_our_c_compiles_without_warnings(source, compiler):
     flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
     subprocess.run([tool(compiler), *flags, native.C_FOLDER / source], check=True)
+
+
+def test_the_c_example_in_the_docs_prints_what_they_say(tmp_path):
+    tool("cc")
+    page = (ROOT / "docs" / "fastrpc.md").read_text()
+    for source, name in re.findall(r"```\w+\n((?:#|/\*) (\w+\.\w+)\b.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(source)
+    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    script = f'hvx() {{ {shlex.quote(sys.executable)} -m hvxdsl "$@"; }}\n{commands}'
+    environment = {name: value for name, value in os.environ.items() if "DSP_" not in name}
+    printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=environment, text=True)
+    assert f"That prints `{printed.strip()}`." in page

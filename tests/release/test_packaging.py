@@ -45,7 +45,7 @@ def test_every_file_is_a_module_or_listed_data():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    script = "import sys, hvxdsl; print(*sorted(name for name in sys.modules if name.startswith(('hvxdsl', 'numpy'))))"
+    script = "import sys, hvxdsl; print(*sorted(m for m in sys.modules if m.startswith(('hvx', 'numpy'))))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
         "hvxdsl",
         "hvxdsl.errors",
