@@ -1,0 +1,88 @@
+"""`hvx profile`: where a call's modelled cycles go, loop by loop."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from hvxdsl.cli import options
+from hvxdsl.elf.shared import SharedObject
+from hvxdsl.errors import HvxError
+from hvxdsl.fastrpc.npz import read_npz
+from hvxdsl.profile import Report, profile_function, profile_library
+from hvxdsl.verification import generate_inputs
+
+
+@click.command("profile")
+@click.argument("name", metavar="KERNEL|LIB.so")
+@click.argument("inputs", metavar="[IN.npz]", required=False)
+@options.build_options
+@click.option(
+    "--function", metavar="NAME", help="Call this C function of any .so or .o, on the arrays in order."
+)
+@click.option(
+    "--cache", is_flag=True, help="Count the bytes that miss a 512 KiB cache. This runs more slowly."
+)
+@click.option("--html", metavar="PAGE.html", help="Also write a page with the packets laid out by pipe.")
+@click.option(
+    "--source", metavar="FOLDER", help="Where the page finds a .so's Python files. The default is here."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one object in place of the table.")
+def command(
+    name: str,
+    inputs: str | None,
+    build: options.BuildOptions,
+    function: str | None,
+    cache: bool,
+    html: str | None,
+    source: str | None,
+    as_json: bool,
+) -> None:
+    """Run a kernel in the simulator, and show each loop's modelled cycles against its bound.
+
+    KERNEL runs on generated inputs unless IN.npz is given.
+    """
+    if function is None and not name.lower().endswith((".so", ".o")):
+        report = _of_kernel(name, inputs, build, cache)
+    elif build.settings or build.opt is not None:
+        raise click.UsageError(f"-p and -O apply to a KERNEL, but {name} is already built")
+    elif function is not None:
+        report = profile_function(
+            name, function, *_arguments(inputs), ieee_fp=build.target.ieee_fp, cache_model=cache
+        )
+    else:
+        report = _of_library(name, inputs, build.target.ieee_fp, cache, source)
+    if html is not None:
+        report.save_html(html)
+    click.echo(json.dumps(report.as_dict()) if as_json else report)
+
+
+def _of_kernel(name: str, inputs: str | None, build: options.BuildOptions, cache: bool) -> Report:
+    kernel = options.resolve_kernel(name)
+    with options.user_errors():
+        library = kernel.build(**build.parameters(kernel))
+        tensors = (
+            options.read_inputs(inputs, library.signature) if inputs else generate_inputs(kernel, library)
+        )
+    return profile_library(library, tensors, ieee_fp=library.signature.ieee_fp, cache_model=cache)
+
+
+def _of_library(path: str, inputs: str | None, ieee_fp: bool, cache: bool, source: str | None) -> Report:
+    signature = None if path.lower().endswith(".o") else SharedObject.read(path).signature
+    if signature is None:
+        raise HvxError(f"{path} does not describe its tensors; name the C function to call with --function")
+    if inputs is None:
+        raise click.UsageError(f"{path} needs its inputs: hvx profile LIB.so IN.npz")
+    tensors = options.read_inputs(inputs, signature)
+    return profile_library(path, tensors, ieee_fp=ieee_fp, cache_model=cache, source_folder=source)
+
+
+def _arguments(path: str | None) -> list[Any]:
+    """A file's arrays in order, as pointers. One with no axes is a C int or float."""
+    if path is None:
+        return []
+    _, names = read_npz(path, ())
+    arrays, _ = read_npz(path, names)
+    return [array.copy() if array.ndim else array.item() for array in arrays.values()]
