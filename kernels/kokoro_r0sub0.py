@@ -17,7 +17,7 @@ CHANNELS, TAPS = 128, 3
 FILTER_SHAPE = (TAPS, CHANNELS, CHANNELS)
 FILTER_FLOATS = TAPS * CHANNELS * CHANNELS
 BLOB_FLOATS = 298_752
-TILE_CHANNELS, TILE_VECTORS = 4, 4
+TILE_CHANNELS, TILE_VECTORS = 4, 3
 
 
 @dataclass(frozen=True)
@@ -73,28 +73,36 @@ def convolve(
 ) -> None:
     """A direct three-tap convolution in register tiles, which needs no scratch."""
     rows = source.padded()
-    for t in k.parallel(0, length, TILE_VECTORS * LANES):
-        ahead = range(-1, TILE_VECTORS + 1)
-        places = [row_vector(source, t, j) for j in ahead]
-        # A vector outside the row is loaded from its nearest place inside, and then dropped.
-        inside = [hx.where(k.valid(t + j * LANES, rows.shape[1]), k.splat(hx.i32, -1), 0) for j in ahead]
+    stride = rows.shape[1]
+    vectors = min(TILE_VECTORS, stride // LANES)
+    for start in k.parallel(0, length, vectors * LANES):
+        # The last tile steps back to stay inside the row, and computes some frames again.
+        t = hx.minimum(start // LANES, stride // LANES - vectors) * LANES
+        # A neighbour outside the row is loaded from inside it, and then zeroed.
+        neighbours = [
+            (row_vector(source, t, j), hx.where(k.valid(t + j * LANES, stride), k.splat(hx.i32, -1), 0))
+            for j in (-1, vectors)
+        ]
         for o in k.range(0, CHANNELS, TILE_CHANNELS):
-            sums = [[k.var(hx.f32, bias[o + c]) for _ in range(TILE_VECTORS)] for c in range(TILE_CHANNELS)]
+            sums = [[k.var(hx.f32, bias[o + c]) for _ in range(vectors)] for c in range(TILE_CHANNELS)]
             for i in k.range(CHANNELS):
-                v = [
-                    (rows.vector[i, at].bitcast(hx.i32) & keep).bitcast(hx.f32)
-                    for at, keep in zip(places, inside, strict=True)
-                ]
-                for j in range(TILE_VECTORS):
-                    before, after = (
-                        hx.shift_lanes(v[j], v[j + 1], LANES - 1),
-                        hx.shift_lanes(v[j + 1], v[j + 2], 1),
-                    )
-                    for tap, window in enumerate((before, v[j + 1], after)):
-                        for c in range(TILE_CHANNELS):
-                            sums[c][j] += window * w[tap, i, o + c]
+                left, right = (
+                    (rows.vector[i, at].bitcast(hx.i32) & keep).bitcast(hx.f32) for at, keep in neighbours
+                )
+                row = [left, *(rows.vector[i, t + j * LANES] for j in range(vectors)), right]
+                earlier = [hx.shift_lanes(row[j], row[j + 1], LANES - 1) for j in range(vectors)]
+                accumulate(sums, earlier, w.at(0).at(i), o)
+                accumulate(sums, row[1:-1], w.at(1).at(i), o)
+                later = [hx.shift_lanes(row[j + 1], row[j + 2], 1) for j in range(vectors)]
+                accumulate(sums, later, w.at(2).at(i), o)
             for c in range(TILE_CHANNELS):
                 sink.write(k, o + c, t, [each.get() for each in sums[c]])
+
+
+def accumulate(sums: list[list[hx.VectorVar]], windows: list[hx.Vector], w: hx.Tensor, o: hx.Scalar) -> None:
+    for c, channel in enumerate(sums):
+        for j, window in enumerate(windows):
+            channel[j] += window * w[o + c]
 
 
 @kokoro_r0sub0.reference(snr_db=110.0, atol=degenerate_atol)

@@ -12,7 +12,6 @@ def main() -> int:
     with installed_tree() as directory:
         command = [
             Path(sys.executable).with_name("lint-imports"),
-            "--config",
             ROOT / "pyproject.toml",
             "--no-cache",
         ]

@@ -22,8 +22,10 @@ def _rows(kernel: Kernel, build: BuildOptions) -> Iterator[tuple[str, str]]:
     if all(name in values for name in names):
         with user_errors():
             variant = kernel.declarations(**given)
-        yield "inputs", ", ".join(f"{tensor.name} {tensor}" for tensor in variant.inputs)
-        yield "outputs", ", ".join(f"{tensor.name} {tensor}" for tensor in variant.outputs)
+        width = max(len(tensor.name) for tensor in variant.tensors)
+        for label, tensors in (("inputs", variant.inputs), ("outputs", variant.outputs)):
+            for index, tensor in enumerate(tensors):
+                yield "" if index else label, f"{tensor.name:<{width}}  {tensor}"
 
 
 @click.command("list")
@@ -31,16 +33,9 @@ def _rows(kernel: Kernel, build: BuildOptions) -> Iterator[tuple[str, str]]:
 @build_options
 def command(names: tuple[str, ...], build: BuildOptions) -> None:
     """Show the shipped kernels, or the named ones, with their parameters and tensors."""
-    formatter = click.HelpFormatter(max_width=120)
     for name in names or SHIPPED:
         for kernel in kernels_in(name).values() if name.endswith(".py") else [resolve_kernel(name)]:
             summary = (inspect.getdoc(kernel.function) or "").partition("\n")[0]
-            formatter.write_paragraph()
-            formatter.write(f"{click.style(kernel.name, bold=True)}  {summary}".rstrip() + "\n")
-            with formatter.indentation():
-                formatter.write_dl(
-                    [row for row in _rows(kernel, build) if row[1]] or [("parameters", "none")]
-                )
-    formatter.write_paragraph()
-    formatter.write_text(f"Every kernel also takes {', '.join(RESERVED)}.")
-    click.echo(formatter.getvalue(), nl=False)
+            rows = [f"  {label:<12}{text}" for label, text in _rows(kernel, build) if text]
+            click.echo("\n".join([f"{click.style(kernel.name, bold=True)}  {summary}".rstrip(), *rows, ""]))
+    click.echo(f"Every kernel also takes {', '.join(RESERVED)}.")

@@ -140,7 +140,7 @@ def test_verify_with_a_device_writes_the_receipt_as_text_and_json():
 def test_list_shows_parameters_and_tensors():
     text = hvx("list", "k.py", "-p", "cols=9").stdout
     assert all(
-        part in text for part in ("scale  Multiply by a gain", "cols=9 gain=3.0", "x f32 [9]", "y f32 [9]")
+        part in text for part in ("scale  Multiply by a gain", "cols=9 gain=3.0", "x  f32 [9]", "y  f32 [9]")
     )
     shipped = hvx("list").stdout
     assert [line.split()[0] for line in shipped.splitlines()[:-1] if line[:1].strip()] == list(SHIPPED)
