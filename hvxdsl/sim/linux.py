@@ -6,6 +6,7 @@ import io
 import os
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 from hvxdsl.errors import HvxError
@@ -36,8 +37,6 @@ _AT_PAGESZ, _AT_RANDOM = 6, 25
 class Process(Machine):
     """A machine that holds one program, and is the kernel beneath it."""
 
-    _MARKS_WRITES = False
-
     def execute(
         self, source: Source, arguments: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, stderr: BinaryIO
     ) -> tuple[int, int, int]:
@@ -53,6 +52,8 @@ class Process(Machine):
         self._mappings: dict[int, Buffer] = {}
         self._heap_start = self._break = round_up(max(buffer.end for buffer in image.buffers), PAGE)
         self._heap: Buffer | None = None
+        optimiser, whole_pages = self._processor.optimiser, self._memory.has_only_whole_pages()
+        optimiser.options = replace(optimiser.options, marks_writes=False, whole_pages=whole_pages)
         self._processor.system_call = self._system_call
         thread = self._processor.start_thread(image.entry, (), self._build_stack([name, *arguments]), 0)
         thread.state.r[abi.LR], thread.state.c[Control.USR] = 0, _INITIAL_USR

@@ -48,8 +48,6 @@ class Machine:
     One Python thread at a time may use it. It stays usable after a fault.
     """
 
-    _MARKS_WRITES = True
-
     def __init__(
         self,
         *,
@@ -80,7 +78,7 @@ class Machine:
             self._memory,
             Dialect(ieee_fp, strict_alignment),
             self._locate,
-            RegionOptions(strict_alignment, profile, cache_model, self._MARKS_WRITES),
+            RegionOptions(strict_alignment, profile, cache_model),
         )
         self._processor.trace = trace
         self._images: dict[Module, Image] = {}

@@ -21,11 +21,13 @@ from hvxdsl.sim.faults import SimulationError
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
 ADDRESS_SPACE = 1 << 32
-# Offsets in the reservation. Each table holds (first address, length) as two u32 per page.
-WRITTEN = ADDRESS_SPACE
-READ_BOUNDS = 2 * ADDRESS_SPACE
-_TABLE_BYTES = (ADDRESS_SPACE >> PAGE_BITS) * 8
-WRITE_BOUNDS = READ_BOUNDS + _TABLE_BYTES
+# Each table holds (first address, length) as two u32 per page. Generated code rotates a scalar's address to
+# index it, so that a misaligned one lands in the rows beyond the pages, which stay empty.
+WIDEST_SCALAR = 8
+_TABLE_BYTES = (ADDRESS_SPACE >> PAGE_BITS) * 8 * WIDEST_SCALAR
+_DATA = 2 * _TABLE_BYTES
+# Offsets from guest address 0. The tables come before it, within reach of a 32-bit displacement.
+READ_BOUNDS, WRITE_BOUNDS, WRITTEN = -_DATA, -_TABLE_BYTES, ADDRESS_SPACE
 
 _FIRST_ALLOCATED = 0x2000_0000
 _LAST_ALLOCATED = 0xF000_0000
@@ -77,11 +79,11 @@ class Buffer:
 
 class Memory:
     def __init__(self) -> None:
-        self._mapping = reserve(WRITE_BOUNDS + _TABLE_BYTES)
-        self._host = np.frombuffer(self._mapping, np.uint8)
+        self._mapping = reserve(_DATA + 2 * ADDRESS_SPACE)
+        whole = np.frombuffer(self._mapping, np.uint8)
+        self._host = whole[_DATA:]
         self.host_address: int = self._host.ctypes.data
-        self._read_bounds = self._host[READ_BOUNDS:WRITE_BOUNDS].view(np.uint32).reshape(-1, 2)
-        self._write_bounds = self._host[WRITE_BOUNDS:].view(np.uint32).reshape(-1, 2)
+        self._read_bounds, self._write_bounds = whole[:_DATA].view(np.uint32).reshape(2, -1, 2)
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._cursor = _FIRST_ALLOCATED
@@ -148,7 +150,7 @@ class Memory:
     def _zero(self, start: int, end: int) -> None:
         first, last = round_up(start, mmap.PAGESIZE), end - end % mmap.PAGESIZE
         if sys.platform == "linux" and first < last:
-            self._mapping.madvise(mmap.MADV_DONTNEED, first, last - first)
+            self._mapping.madvise(mmap.MADV_DONTNEED, _DATA + first, last - first)
             self._host[start:first] = self._host[last:end] = 0
         else:
             self._host[start:end] = 0
@@ -176,6 +178,9 @@ class Memory:
         first = max(bisect.bisect_right(self._starts, start) - 1, 0)
         candidates = self._buffers[first : bisect.bisect_left(self._starts, end)]
         return [buffer for buffer in candidates if buffer.end > start or buffer.address >= start]
+
+    def has_only_whole_pages(self) -> bool:
+        return not any((buffer.address | buffer.size) % PAGE for buffer in self._buffers)
 
     def containing(self, address: int) -> Buffer | None:
         index = bisect.bisect_right(self._starts, address) - 1
@@ -211,10 +216,12 @@ class Memory:
         buffer = self.containing(address)
         if buffer is None:
             raise self.access_fault(address, 1, write=False)
-        end = self._mapping.find(terminator, address, min(buffer.end, address + limit))
+        end = (
+            self._mapping.find(terminator, _DATA + address, _DATA + min(buffer.end, address + limit)) - _DATA
+        )
         if end < 0 and address + limit > buffer.end:
             raise self.access_fault(address, buffer.end - address + 1, write=False)
-        return self._mapping[address : address + limit if end < 0 else end]
+        return self._host[address : address + limit if end < 0 else end].tobytes()
 
     def fault_at(self, kind: str, address: int, message: str, hint: str | None = None) -> SimulationError:
         """An error whose message has `{place}` replaced by the buffer and offset of `address`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Callable, Generator, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import Stop
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.memory import Memory
-from hvxdsl.sim.semantics import Control
+from hvxdsl.sim.semantics import Control, dma
 from hvxdsl.sim.threads import Blocking, Thread
 from hvxdsl.sim.tracing import Registers, TraceEvent, changed_registers
 
@@ -210,14 +211,18 @@ class Processor:
             if self.system_call is None:
                 raise SimulationError("unsupported", f"trap0(#{address}) has no meaning in a library")
             self.system_call(thread, address)
-            thread.node_finished = True
-            return
-        if stop == Stop.CODE_CHANGED:
+        elif stop == Stop.DMA:
+            dma.run_chain(self.memory, address)
+        elif stop == Stop.CODE_CHANGED:
             buffer = self.memory.containing(address)
             if buffer is not None and buffer.executable and buffer.writable:
                 self.forget_code(buffer.address, buffer.end)
-            thread.node_finished = True
-            return
+        else:
+            self._raise_fault(thread, code, address)
+        thread.node_finished = True
+
+    def _raise_fault(self, thread: Thread, code: int, address: int) -> NoReturn:
+        stop = code & state.STOP_MASK
         if stop == Stop.PREFETCH:
             message = "l2fetch starts at {place}, outside every buffer"
             hint = "A phone faults on a bad start address, as it does for a load."
@@ -228,7 +233,7 @@ class Processor:
             hint = "Keep large arrays in a workspace or on the heap."
             raise self.memory.fault_at("stack-overflow", address, message, hint)
         size, write = code >> state.SIZE_SHIFT, bool(code & state.IS_WRITE)
-        if not code & state.IS_ALIGNED:
+        if not (code & state.IS_ALIGNED and address % size):
             raise self.memory.access_fault(address, size, write=write)
         access = "write" if write else "read"
         message = f"aligned {access} of {size} bytes at {{place}}, which is unaligned by {address % size}"

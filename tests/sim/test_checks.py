@@ -94,6 +94,18 @@ def test_an_aligned_vector_access_must_be_aligned(tier):
         module.call("f", source, target.address + 1)
 
 
+@pytest.mark.parametrize(
+    "access", ["r1 = memh(r0)", "memw(r0) = r1", "r3:2 = memd(r0)", "if (q0) vmem(r0+#0) = v0"]
+)
+def test_every_misalignment_is_reported(tier, access):
+    machine, module = load(access)
+    data = machine.allocate(512, "x")
+    module.call("f", data)
+    for excess in range(1, ACCESSES.get(access, 2 if "memh" in access else 4)):
+        with fault("misaligned", f"unaligned by {excess}"):
+            module.call("f", data.address + excess)
+
+
 def test_without_strictness_a_vector_address_is_rounded_down_but_a_scalar_one_still_faults():
     data = np.arange(64, dtype="i4")
     run("r1 = add(r0,#124)\nv0 = vmem(r1+#1)\nvmem(r1+#0) = v0", data, strict_alignment=False)

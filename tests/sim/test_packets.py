@@ -6,7 +6,8 @@ import pytest
 from hvxdsl.sim.engine import optimiser
 from tests.sim.guest import EAGER, load, regions_compiled
 
-TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f; p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
+TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
+      p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
     r1 = #99
     1: r1 = #7
     2:"""

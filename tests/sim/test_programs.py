@@ -22,7 +22,7 @@ SOURCES = [PROGRAMS / "mixed.c", PROGRAMS / "vectorised.c", *sorted(BENCHMARK_PR
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 def test_a_c_program_agrees_with_qemu_in_both_tiers(source, level, tmp_path, monkeypatch):
-    program = compile_program(source, tmp_path / "program", "-mv73", level, "-DREPEAT=3")
+    program = compile_program(source, tmp_path / "program", "-mv73", level, "-DREPEAT=3", "-fvectorize")
     expected = subprocess.run([tool("qemu-hexagon-10"), program], input=INPUT, capture_output=True)
     assert expected.stdout and not expected.stderr
     results = []
@@ -160,3 +160,14 @@ def test_endless_recursion_overflows_a_programs_stack(tmp_path):
         run_program(
             program_of("int main(void) { volatile int x[99]; x[0] = main(); return x[1]; }", tmp_path)
         )
+
+
+@pytest.mark.parametrize(
+    ("access", "kind"),
+    [("*(volatile int *)at", "out-of-bounds"), ("*(volatile int *)(at + (i >> 21))", "misaligned")],
+)
+def test_a_programs_hot_loop_is_still_checked(access, kind, tmp_path):
+    body = f"""static _Alignas(4) char data[{(4 << 21) + 64}];
+    int main(void) {{ char *at = data; for (int i = 0;; i++, at += 4) {access} = i; }}"""
+    with fault(kind):
+        run_program(program_of(body, tmp_path))

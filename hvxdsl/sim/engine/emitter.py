@@ -50,6 +50,7 @@ class Emitter(Context):
         self.block = "entry"
         self.strict = strict
         self.marks_writes = True
+        self.whole_pages = False
         self.uses_memory = False
         self.reads_counters = False
         self.traps = False
@@ -190,19 +191,27 @@ class Emitter(Context):
 
     # Memory.
 
-    def _inside(self, address: Value, size: int, table: int) -> Value:
-        entry = self.pointer(self.pointer("%memory", table), (address >> memory.PAGE_BITS).to(U64) << 3)
-        first, length = self.fetch(entry, U32, 8), self.fetch(self.pointer(entry, 4), U32, 4)
-        return (address - first).to(U64) + size <= length.to(U64)
+    def _inside(self, address: Value, size: int, table: int, aligned: bool) -> Value:
+        """Whether an access is in bounds and, if it must be, aligned."""
+        is_scalar = size <= memory.WIDEST_SCALAR
+        low_bits = size.bit_length() - 1 if aligned and is_scalar else 0
+        row = (address.rotate_left(32 - low_bits) if low_bits else address) >> memory.PAGE_BITS - low_bits
+        entry = self.pointer("%memory", row.to(U64) << 3)
+        length = self.fetch(self.pointer(entry, table + 4), U32, 4)
+        if self.whole_pages and (aligned or size == 1):
+            inside = length.ne(0)
+        else:
+            first = self.fetch(self.pointer(entry, table), U32, 8)
+            inside = (address - first).to(U64) + size <= length.to(U64)
+        return inside & (address & size - 1).eq(0) if aligned and self.strict and not is_scalar else inside
 
-    def _align(self, address: Value, size: int, aligned: bool, code: int) -> Value:
+    def _access(self, address: Value, size: int, aligned: bool) -> tuple[Value, int]:
+        """The address that is used, and the code of a fault there."""
         self.uses_memory = True
         address = self.settled(address.view(U32))
         if aligned and size == VECTOR_BYTES and not self.strict:
-            return address & -size
-        if aligned and size > 1:
-            self.stop_unless((address & size - 1).eq(0), code | state.IS_ALIGNED, address)
-        return address
+            address &= -size
+        return address, Stop.ACCESS | state.IS_ALIGNED * aligned | size << state.SIZE_SHIFT
 
     def _touch(self, address: Value, size: int) -> None:
         self.with_cache(lambda cache: self.line(f"call void @hvx.touch(ptr {cache}, {address}, i32 {size})"))
@@ -210,9 +219,8 @@ class Emitter(Context):
     def load(self, address: Value, type_: Type, when: Value | None = None, aligned: bool = True) -> Value:
         before = self.block
         with self.only_if(when):
-            code = Stop.ACCESS | type_.size << state.SIZE_SHIFT
-            address = self._align(address, type_.size, aligned, code)
-            self.stop_unless(self._inside(address, type_.size, memory.READ_BOUNDS), code, address)
+            address, code = self._access(address, type_.size, aligned)
+            self.stop_unless(self._inside(address, type_.size, memory.READ_BOUNDS, aligned), code, address)
             self._touch(address, type_.size)
             value = self.fetch(self.pointer("%memory", address), type_)
             loaded = self.block
@@ -229,10 +237,10 @@ class Emitter(Context):
         mask: Value | None = None,
     ) -> None:
         size = value.type.size
-        code = Stop.ACCESS | state.IS_WRITE | size << state.SIZE_SHIFT
         with self.only_if(when):
-            address = self._align(address, size, aligned, code)
-            inside = self._inside(address, size, memory.WRITE_BOUNDS)
+            address, code = self._access(address, size, aligned)
+            code |= state.IS_WRITE
+            inside = self._inside(address, size, memory.WRITE_BOUNDS, aligned)
             data = self.pointer("%memory", address)
             marks = self.pointer(data, memory.WRITTEN)
             if mask is None:
@@ -245,6 +253,8 @@ class Emitter(Context):
             whole, bytewise, done = (self.ir.fresh() for _ in range(3))
             self.branch_likely(inside, whole, bytewise)
             self.start(bytewise)
+            if aligned:
+                self.stop_unless((address & size - 1).eq(0), code, address)
             self.set_field(state.MASKED_VALUE, value)
             self.set_field(state.MASKED_MASK, mask)
             call = f"call i1 @hvx.store_bytes(ptr %state, ptr %memory, {address}, i32 {size})"
@@ -273,12 +283,16 @@ class Emitter(Context):
     def l2fetch(self, address: Value, width: Value, height: Value, stride: Value) -> None:
         # A zero in any field cancels prefetching instead.
         with self.only_if(width.ne(0) & height.ne(0) & stride.ne(0)):
-            self.stop_unless(self._inside(address, 1, memory.READ_BOUNDS), Stop.PREFETCH, address)
+            address = self.settled(address)
+            self.stop_unless(self._inside(address, 1, memory.READ_BOUNDS, False), Stop.PREFETCH, address)
             arguments = f"ptr %memory, {address}, {width}, {height}, {stride}"
             self.with_cache(lambda cache: self.line(f"call void @hvx.prefetch(ptr {cache}, {arguments})"))
 
     def trap(self, number: Value) -> None:
         self.return_to_python(Stop.TRAP, number)
+
+    def start_dma(self, descriptor: Value) -> None:
+        self.return_to_python(Stop.DMA, descriptor)
 
     def return_to_python(self, stop: Stop, detail: Value) -> None:
         """End the packet here, which suits an instruction that stands alone."""

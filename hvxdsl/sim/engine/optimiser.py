@@ -33,7 +33,7 @@ class Optimiser:
         self.thresholds = THRESHOLDS
         self.regions_compiled = 0
         self._graph = graph
-        self._options = options
+        self.options = options
         self._unreviewed = 0
         self._reviewed_heat = 0
         # For each entry, its region's nodes, and the links that must live as long as it can be entered.
@@ -83,7 +83,7 @@ class Optimiser:
         shape = group, sum(edge.target in group for node in group for edge in node.edges)
         if shape in self._compiled:
             return False
-        region = compile_region(sorted(group, key=lambda node: (node.address, node.in_flight)), self._options)
+        region = compile_region(sorted(group, key=lambda node: (node.address, node.in_flight)), self.options)
         links = np.array(region.links, np.uint32)
         for way, node in enumerate(region.entries):
             table[["region", "links", "entry"]][node.index] = region.address, links.ctypes.data, way

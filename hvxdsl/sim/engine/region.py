@@ -1,7 +1,7 @@
 """The hot tier: compiles a set of nodes into one host function, with operands and cycles as constants.
 
-Registers are SSA values from one join of control flow to the next, and every write also goes to the state.
-An exit or a fault therefore has nothing to save, and the region can be entered at any join.
+Registers are SSA values from one join of control flow to the next, and scalars also round an inner loop.
+Writes go to the state as well, so an exit has nothing to save, and the region can be entered at any join.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.emitter import Binding, Emitter
 from hvxdsl.sim.engine.graph import Edge, Node
 from hvxdsl.sim.engine.native import ENTRY, linker
-from hvxdsl.sim.semantics import REGISTER_TYPES, Value
+from hvxdsl.sim.semantics import REGISTER_TYPES, Type, Value
 from hvxdsl.sim.semantics.context import BranchKind
 from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64
 
@@ -30,7 +30,9 @@ class RegionOptions:
     count_edges: bool
     cache_model: bool
     # Whether anyone can ask which bytes are unwritten. Nobody can in a static program.
-    marks_writes: bool
+    marks_writes: bool = True
+    # Whether every buffer fills its pages, now and from now on, so that a mapped page is check enough.
+    whole_pages: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,45 @@ class Region:
 
 
 @dataclass
+class _Join:
+    """A node that control reaches in several ways, and the scalars that a loop back to it carries in SSA."""
+
+    node: Node
+    name: str
+    # The slots whose values at the join are read, and those that a way round to it again writes.
+    read: dict[int, Type] = field(default_factory=dict)
+    carried: dict[int, Type] = field(default_factory=dict)
+    # Slots that change in the state without a `put`.
+    volatile: set[int] = field(default_factory=set)
+
+    def variable(self, slot: int) -> str:
+        return f"%{self.name}.{slot}"
+
+
+@dataclass
 class _Path:
     """What is known on the way from the last join: slots' values, and what is yet to be tallied."""
 
+    join: _Join
     values: dict[int, Value] = field(default_factory=dict)
+    written: set[int] = field(default_factory=set)
+    # The line of each store to the state since the last branch, which a later one makes needless.
+    stores: dict[int, int] = field(default_factory=dict)
     tally: int = 0
 
 
 class _RegionEmitter(Emitter):
     def __init__(self, nodes: Sequence[Node], options: RegionOptions) -> None:
         super().__init__(options.strict_alignment)
-        self.marks_writes = options.marks_writes
+        self.marks_writes, self.whole_pages = options.marks_writes, options.whole_pages
         self._options = options
         self._numbers = {node: number for number, node in enumerate(nodes)}
         self.links = [node.index for node in nodes]
         self.entries = [node for node in nodes if self._is_join(node)]
-        self._joins = set(self.entries)
+        self._joins = {node: _Join(node, f"n{self._numbers[node]}") for node in self.entries}
         self._exits: list[tuple[str, int, str]] = []
         self._work: list[tuple[str, Node, _Path]] = []
-        self._path = _Path()
+        self._path = _Path(self._joins[self.entries[0]])
         self._node = nodes[0]
         self._arguments: dict[Binding, int] = {}
         self._constants: dict[str, int] = {}
@@ -81,18 +103,25 @@ class _RegionEmitter(Emitter):
         if slot == state.ALL_ONES:
             return self.ir.constant(U8, 0xFF)
         if slot not in values:
-            values[slot] = self.field(slot, REGISTER_TYPES[binding.file])
+            join, type_ = self._path.join, REGISTER_TYPES[binding.file]
+            join.read[slot] = type_
+            values[slot] = self.fetch(join.variable(slot), type_, type_.size)
         return values[slot]
 
     def put(self, binding: Binding, value: Value) -> None:
         slot = self._arguments[binding]
         self._path.values[slot] = value
         if slot < state.PACKET_LOCAL:
+            if slot in self._path.stores:
+                self.ir.lines[self._path.stores[slot]] = ""
             self.set_field(slot, value)
+            self._path.stores[slot] = len(self.ir.lines) - 1
+            self._path.written.add(slot)
 
     def reload(self, *slots: int) -> None:
         for slot in slots:
             self._path.values.pop(slot, None)
+            self._path.join.volatile.add(slot)
 
     def _exit_from_here(self, outcome: int, address: str) -> None:
         self._exits.append((self.block, outcome | self._numbers[self._node] << _LINK_SHIFT, address))
@@ -118,21 +147,36 @@ class _RegionEmitter(Emitter):
         self._branches.append((self.settled(target.view(U32)), when, self._arguments[Binding("branch")]))
 
     def emit(self) -> str:
-        self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
-        self.line("%tally = alloca i64")
-        self.deposit("%tally", self.field(state.PACKETS, U64) - self.field(state.PACKET_LIMIT, U64) << 32, 8)
-        labels = [f"n{self._numbers[node]}" for node in self.entries]
-        cases = " ".join(f"i32 {way}, label %{label}" for way, label in enumerate(labels) if way)
-        self.line(f"switch i32 %way, label %{labels[0]} [{cases}]")
-        self._work = [(label, node, _Path()) for label, node in zip(labels, self.entries, strict=True)][::-1]
+        self._work = [(f"{join.name}.again", node, _Path(join)) for node, join in self._joins.items()][::-1]
         while self._work:
             label, self._node, self._path = self._work.pop()
             self.start(label)
             self._emit_packet()
+        body, self.ir.lines = self.ir.lines, []
+        self._emit_entry()
+        self.ir.lines += body
         self._emit_exit()
         return self.module(
             f"define i32 {ENTRY}(ptr noalias %state, ptr noalias %memory, ptr %links, ptr %edges, i32 %way)"
         )
+
+    def _emit_entry(self) -> None:
+        self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
+        self.line("%tally = alloca i64")
+        self.deposit("%tally", self.field(state.PACKETS, U64) - self.field(state.PACKET_LIMIT, U64) << 32, 8)
+        joins = list(self._joins.values())
+        for join in joins:
+            for slot, type_ in {**join.read, **join.carried}.items():
+                is_variable = slot in join.carried and slot not in join.volatile
+                place = f"alloca {type_.ir}" if is_variable else f"getelementptr i8, ptr %state, i64 {slot}"
+                self.line(f"{join.variable(slot)} = {place}")
+        cases = " ".join(f"i32 {way}, label %{join.name}" for way, join in enumerate(joins) if way)
+        self.line(f"switch i32 %way, label %{joins[0].name} [{cases}]")
+        for join in joins:
+            self.start(join.name)
+            for slot in sorted(join.carried.keys() & join.read.keys() - join.volatile):
+                self.deposit(join.variable(slot), self.field(slot, join.read[slot]))
+            self.line(f"br label %{join.name}.again")
 
     def _emit_packet(self) -> None:
         plan = self._node.plan
@@ -187,7 +231,9 @@ class _RegionEmitter(Emitter):
         path, node, cycles = self._path, edge.target, sum(edge.cost)
         label = f"n{self._numbers[node]}"
         if node not in self._joins:
-            self._work.append((label, node, _Path(dict(path.values), path.tally + cycles)))
+            stores = {} if self._branches else path.stores
+            onward_path = _Path(path.join, dict(path.values), set(path.written), stores, path.tally + cycles)
+            self._work.append((label, node, onward_path))
         elif node.address > edge.source.address:
             self._add("%tally", path.tally + cycles)
         else:
@@ -202,6 +248,12 @@ class _RegionEmitter(Emitter):
             self.links.append(edge.index)
             row = self.pointer("%edges", index * runtime.EDGE.itemsize)
             self._add(self.pointer(row, runtime.EDGE_COUNT), 1)
+        if node is path.join.node:
+            label += ".again"
+            for slot in sorted(path.written & path.values.keys()):
+                if slot < state.FIRST_VECTOR:
+                    path.join.carried[slot] = path.values[slot].type
+                    self.deposit(path.join.variable(slot), path.values[slot])
         self.line(f"br label %{label}")
 
     def _emit_exit(self) -> None:

@@ -43,6 +43,7 @@ class Stop(IntEnum):
     PREFETCH = 6
     STACK = 7
     CODE_CHANGED = 8
+    DMA = 9
 
 
 STOP_MASK = 0xF
