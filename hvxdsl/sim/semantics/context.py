@@ -145,5 +145,9 @@ class Context(ABC):
         """`trap0(#number)`."""
 
     @abstractmethod
+    def start_dma(self, descriptor: Value) -> None:
+        """Have `dma.run_chain` run from this U32 address. The instruction stands alone in its packet."""
+
+    @abstractmethod
     def l2fetch(self, address: Value, width: Value, height: Value, stride: Value) -> None:
         """Prefetch `height` rows of `width` bytes. All are U32."""

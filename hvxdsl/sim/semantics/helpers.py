@@ -61,6 +61,13 @@ _dynamic = cache(_Dynamic)
 _specialise = cache(Helper)
 
 
+def return_if(condition: Value, result: Value) -> None:
+    """Leave a helper early. Only helpers may branch."""
+    ir = condition.ir
+    leave, stay = ir.fresh(), ir.fresh()
+    ir.lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:", f"ret {result}", f"{stay}:"]
+
+
 def out_of_line(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
     """Makes each use of `function` a call. Arguments are positional; constant ones must differ in `str()`."""
 

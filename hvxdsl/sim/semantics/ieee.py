@@ -51,21 +51,21 @@ def _packed(values: list[Value], format_: Format) -> Value:
     return concat(*patterns) if format_ is SINGLE else join(*patterns)
 
 
-def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
     """The rounded sum and its exact error."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _sum_once(first: Value, second: Value, third: Value | None = None) -> Value:
+def sum_once(first: Value, second: Value, third: Value | None = None) -> Value:
     """The sum of binary64 terms, rounded to odd: rounding it again is as good as rounding the exact sum."""
-    total, error = _two_sum(first, second)
+    total, error = two_sum(first, second)
     if third is not None:
-        total, more = _two_sum(total, third)
+        total, more = two_sum(total, third)
         # Adding a zero error could change the sign of a zero, and that of an infinite sum is NaN.
         lost = error + more
-        refined, error = _two_sum(total, lost)
+        refined, error = two_sum(total, lost)
         total = select((lost < 0) | (lost > 0), refined, total)
     bits = total.view(U64)
     toward_zero = bits + ((bits ^ error.view(U64)).view(S64) >> 63)
@@ -86,13 +86,13 @@ def _products(a: Value, b: Value, source: Format) -> list[Value]:
 def multiply_accumulate(a: Value, b: Value, old: Value, source: Format, result: Format) -> Value:
     addends = [old[:32].view(F32), old[32:].view(F32)] if result is SINGLE else _floats(old, result)
     terms = zip(_products(a, b, source), addends, strict=True)
-    return _packed([_sum_once(product, addend.to(F64)) for product, addend in terms], result)
+    return _packed([sum_once(product, addend.to(F64)) for product, addend in terms], result)
 
 
 @out_of_line
 def dot_product(a: Value, b: Value, old: Value | None) -> Value:
     even, odd = _products(a, b, HALF)
-    return _rounded(_sum_once(even, odd, None if old is None else old.view(F32).to(F64)), SINGLE)
+    return _rounded(sum_once(even, odd, None if old is None else old.view(F32).to(F64)), SINGLE)
 
 
 @out_of_line

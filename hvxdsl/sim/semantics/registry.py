@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hvxdsl.sim.semantics import (  # noqa: F401  (they fill the tables of operations)
+    cabac,
     control,
+    dma,
     scalar_alu,
     scalar_bits,
     scalar_float,
@@ -33,10 +35,8 @@ _Evaluator = Callable[[Site], Any]
 MODELLED_ARCH = 73
 # Prefixes of the names of forms that we refuse, and why. Other forms without a meaning are privileged.
 _REFUSED = {
-    ("V6_z", "V6_vrmpyz"): "it needs the Z buffer, which only V66 has",
-    ("V6_vrmpybub_rtt", "V6_vrmpyub_rtt"): "only V65 has it",
-    ("Y6_dm", "L6_memcpy"): "it needs a copy engine, which is not modelled",
-    ("S2_cabacdecbin",): "the optional CABAC decoder is not modelled",
+    ("V6_z", "V6_vrmpyz"): "it needs the Z buffer, which is not modelled",
+    ("L6_memcpy", "V6_vrmpybub_rtt", "V6_vrmpyub_rtt"): "we have no oracle or description of it",
     ("J2_trap1", "Y2_break"): "it calls the hypervisor or the debugger",
     ("G4_", "Y2_tfrs", "Y4_tfrs"): "it is privileged",
 }

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from hvxdsl.sim.semantics import softfloat
 from hvxdsl.sim.semantics.context import Control
 from hvxdsl.sim.semantics.formats import DOUBLE, SINGLE, Format
-from hvxdsl.sim.semantics.helpers import out_of_line
+from hvxdsl.sim.semantics.helpers import out_of_line, return_if
+from hvxdsl.sim.semantics.ieee import sum_once, two_sum
 from hvxdsl.sim.semantics.lanes import sticky_shift
 from hvxdsl.sim.semantics.site import Site, scalar
 from hvxdsl.sim.semantics.softfloat import INVALID, NAN, Exact, Result, raise_if, unpack
-from hvxdsl.sim.semantics.values import S8, S32, S64, U8, U32, U64, U128, Type, Value, select
+from hvxdsl.sim.semantics.values import BOOL, F32, F64, S8, S32, S64, U8, U32, U64, U128, Type, Value, select
 
 _FORMATS = {"sf": SINGLE, "df": DOUBLE}
 _INTEGERS = {"w": S32, "uw": U32, "d": S64, "ud": U64}
@@ -52,8 +53,32 @@ def _finish(site: Site, joined: Value) -> Value:
     return joined.to(U64)
 
 
+def _host_float(bits: Value, format_: Format) -> Value:
+    return bits.to(format_.lane).view(F32 if format_ is SINGLE else F64)
+
+
+def _host_double(bits: Value, format_: Format = SINGLE) -> Value:
+    return _host_float(bits, format_).to(F64)
+
+
+def _return_from_host(is_usual: Value, mode: Value, result: Value, is_inexact: Value) -> None:
+    """The host's own arithmetic is several times faster, if it rounds as asked and raises no other flag."""
+    joined = _joined(Result(_bits(result), raise_if(is_inexact, softfloat.INEXACT)))
+    return_if(is_usual & mode.eq(softfloat.NEAREST), joined)
+
+
+def _return_if_normal(double: Value, mode: Value) -> None:
+    """Round to single precision a double that is exact, or rounded to odd."""
+    exponent = DOUBLE.exponent_field(double.view(U64)) - (DOUBLE.bias - SINGLE.bias)
+    single = double.to(F32)
+    _return_from_host((exponent - 1 < 253) | double.eq(0), mode, single, single.to(F64).ne(double))
+
+
 @out_of_line
 def _add(a: Value, b: Value, mode: Value, format_: Format) -> Value:
+    total, error = two_sum(_host_float(a, format_), _host_float(b, format_))
+    # The error is NaN wherever an infinity or a NaN took part.
+    _return_from_host(error.eq(error), mode, total, error.ne(0))
     return _joined(softfloat.add(a, b, format_, mode))
 
 
@@ -67,12 +92,15 @@ def add(site: Site, a: Value, b: Value) -> Value:
 
 @out_of_line
 def _multiply(a: Value, b: Value, mode: Value) -> Value:
+    _return_if_normal(_host_double(a) * _host_double(b), mode)
     result = unpack(a, SINGLE).times(unpack(b, SINGLE)).rounded(SINGLE, mode)
     return _joined(softfloat.with_special_factors(result, a, b, SINGLE))
 
 
 @out_of_line
 def _multiply_add(a: Value, b: Value, addend: Value, scale: Value, mode: Value) -> Value:
+    factor = _host_double(scale + DOUBLE.bias << DOUBLE.precision, DOUBLE)
+    _return_if_normal(sum_once(_host_double(a) * _host_double(b), _host_double(addend)) * factor, mode)
     return _joined(softfloat.multiply_add(a, b, addend, scale, SINGLE, mode))
 
 
@@ -141,6 +169,12 @@ def make(site: Site, constant: Value) -> Value:
 
 @out_of_line
 def _convert(value: Value, mode: Value, source: Format | Type, target: Format | Type) -> Value:
+    if isinstance(target, Format) and (isinstance(source, Format) or source.bits == 32):
+        double = _host_double(value, source) if isinstance(source, Format) else value.view(source).to(F64)
+        if target is SINGLE:
+            _return_if_normal(double, mode)
+        else:
+            _return_from_host(double.eq(double), mode, double, value.ir.constant(BOOL, 0))
     if isinstance(source, Format):
         if isinstance(target, Format):
             return _joined(softfloat.convert(_bits(value), source, target, mode))
@@ -178,14 +212,24 @@ def _prepare_division(n: Value, d: Value, mode: Value, name: str) -> Value:
     is_tiny, is_huge = quotient <= SINGLE.precision, quotient > 254 - 24
     n_scale = select(is_tiny, 64, select(is_huge, -32, common)).to(S64)
     d_scale = select(is_tiny | is_huge, -n_scale, n_scale)
+
+    def answer(numerator: Value, denominator: Value) -> Value:
+        if name != "sfrecipa":
+            return numerator if name == "sffixupn" else denominator
+        exponent = (2 * SINGLE.bias - 1 - SINGLE.exponent_field(denominator)) & 0xFF
+        return (
+            denominator & SINGLE.sign
+            | exponent << SINGLE.precision
+            | _guess(_RECIPROCALS, denominator >> 16)
+            | 1
+        )
+
+    return_if(n_scale.eq(0) & (top < 255), answer(n, d).to(U128))
     numerator, denominator = (
         softfloat.scaled(n, n_scale, SINGLE, mode),
         softfloat.scaled(d, d_scale, SINGLE, mode),
     )
-    bits = numerator.bits if name == "sffixupn" else denominator.bits
-    if name == "sfrecipa":
-        exponent = (2 * SINGLE.bias - 1 - SINGLE.exponent_field(bits)) & 0xFF
-        bits = bits & SINGLE.sign | exponent << SINGLE.precision | _guess(_RECIPROCALS, bits >> 16) | 1
+    bits = answer(numerator.bits, denominator.bits)
     # Where the quotient is zero or infinite, it becomes the numerator, over a denominator of one.
     sign = (n ^ d) & SINGLE.sign
     is_zero = SINGLE.is_zero(n) | SINGLE.is_infinite(d)
@@ -229,7 +273,8 @@ def _balance(a: Value, b: Value) -> Value:
         return (DOUBLE.exponent_field(bits) >= 512) & (DOUBLE.magnitude(bits) < DOUBLE.infinity)
 
     scale = select(_is_denormal(a) & is_large(b), 52, select(_is_denormal(b) & is_large(a), -52, 0)).to(S64)
-    return select(scale.eq(0), a, softfloat.scaled(a, scale, DOUBLE, a.like(softfloat.NEAREST)).bits)
+    return_if(scale.eq(0), a)
+    return softfloat.scaled(a, scale, DOUBLE, a.like(softfloat.NEAREST)).bits
 
 
 @scalar("dfmpyfix")

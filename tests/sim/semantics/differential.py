@@ -3,6 +3,8 @@
 import json
 import zlib
 
+import numpy as np
+
 from tests.oracles import ROOT
 from tests.sim.semantics import cases, packets, rig
 
@@ -23,7 +25,14 @@ def differences(qemu, batch, simulate=rig.simulate):
     for case, ours, theirs in zip(batch, simulate(batch), rig.emulate(qemu, batch), strict=True):
         if theirs is None:
             found.append(f"QEMU stops at {' '.join(map(str, cases.packets(case.code, 0)))}")
-        elif text := cases.describe_difference(case, ours, theirs):
+            continue
+        if any(":lib" in str(packet) for packet in cases.packets(case.code, 0)):
+            # QEMU 10 misrounds these forms' denormal results, by one unit. See test_beyond_qemu.py.
+            is_excused = (
+                (ours << 1 <= 1 << 24) & (ours - theirs + 1 <= 2) & (np.arange(ours.shape[1]) < rig.C)
+            )
+            theirs = np.where(is_excused, ours, theirs)
+        if text := cases.describe_difference(case, ours, theirs):
             found.append(text)
     return found
 

@@ -12,7 +12,7 @@ from hvxdsl.isa import Instruction
 from tests.sim.semantics import cases
 
 # Forms that may give a predicate other than 0x00 or 0xff.
-_MIXED_BITS = re.compile(r"Pd = (Rs|v|and|or|xor|not)|.*,Pe =|Cd")
+_MIXED_BITS = re.compile(r"Pd = (Rs|v|and|or|xor|not)|.*,Pe =|.*decbin|Cd")
 _DUPLEX_SOURCES = (
     "A2_addi A2_tfr A2_tfrsi A2_sxth C2_cmpeqi L2_loadri_io L2_loadrub_io S2_storeri_io S2_storerb_io"
 )

@@ -155,7 +155,9 @@ def simulate_optimised(cases):
         mock.patch.object(optimiser, "compile_region", wraps=optimiser.compile_region) as compiler,
     ):
         output = run_program(program(cases, rounds=rounds + 1), ieee_fp=True).stdout
-    assert compiler.called
+    compiled = {node.address for call in compiler.call_args_list for node in call.args[0]}
+    # The engine leaves a few long meanings, such as a gather's, to its first tier.
+    assert sum(case_address(case.index) in compiled for case in cases) >= 0.85 * len(cases)
     return _split(output, cases)
 
 

@@ -1,13 +1,13 @@
 """Registers, memory and status after every form, and after random packets, against QEMU 10."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
-from hvxdsl.isa import table
-from hvxdsl.sim.engine import handlers, plan
-from hvxdsl.sim.semantics import site
-from tests.oracles import tool
+from tests.oracles import ROOT, tool
 from tests.sim.semantics import cases, differential, packets, rig
 
 
@@ -58,25 +58,29 @@ def test_recorded_results(kind):
     }
 
 
-def _forget_translations():
-    handlers._variants.clear()
-    plan._instruction_task.cache_clear()
+_PLANT = """
+import sys
+from hvxdsl.isa import table
+from hvxdsl.sim.semantics.site import Site
+from tests.sim.semantics import cases, differential
+qemu, name, fault = sys.argv[1:]
+exec(fault)
+print(*differential.differences(qemu, cases.form_cases([table().forms[name]], 0, 6, 24)))
+"""
 
 
 @pytest.mark.parametrize(
-    ("name", "method", "fault"),
+    ("name", "fault", "symptom"),
     [
-        ("A2_addsat", "saturate", lambda self, value, lane: value.saturate(lane)),  # no overflow bit
-        ("V6_vasrwhrndsat", "has", lambda self, modifier: modifier == "sat"),  # no rounding
-        ("S2_storerb_pci", "modifier_number", lambda self, name: 0),  # always M0
+        ("A2_addsat", "Site.saturate = lambda self, value, lane: value.saturate(lane)", ": usr is "),
+        ("V6_vasrwhrndsat", "Site.has = lambda self, modifier: modifier == 'sat'", "] is "),
+        ("S2_storerb_pci", "Site.modifier_number = lambda self, name: 0", " is "),
     ],
+    ids=["no overflow bit", "no rounding", "always M0"],
 )
-def test_a_planted_fault_is_caught(qemu, monkeypatch, name, method, fault):
-    batch = cases.form_cases([table().forms[name]], 0, 6, 24)
-    assert differential.differences(qemu, batch) == []
-    monkeypatch.setattr(site.Site, method, fault)
-    _forget_translations()
-    try:
-        assert differential.differences(qemu, batch) != []
-    finally:
-        _forget_translations()
+def test_a_planted_fault_is_caught(qemu, name, fault, symptom):
+    """In a process of its own, as translations last as long as the process."""
+    command = [sys.executable, "-c", _PLANT, qemu, name, fault]
+    assert symptom in subprocess.check_output(
+        command, cwd=ROOT, env=os.environ | {"HVXDSL_CACHE": ""}, text=True
+    )

@@ -7,7 +7,7 @@ from hvxdsl.isa import VTMP, table
 from hvxdsl.sim import SimulationError
 from hvxdsl.sim.semantics import lookup, why_unmodelled
 from tests.oracles import tool
-from tests.sim.semantics import rig
+from tests.sim.semantics import cases, rig
 from tests.sim.semantics.rig import MEMORY, WINDOW, C, V, instruction, vector
 
 M0, FRAMEKEY = C + 6, C + 17
@@ -85,7 +85,24 @@ def reversed_pair():
     return case, lambda end: (vector(end, 2) == 7).all() and (vector(end, 3) == vector(states, 0)).all()
 
 
+def library_step_on_a_denormal_tie():
+    """QEMU 7.2 rounds this to even, as we do."""
+    states = rig.blank_states(vectors=False)
+    states[0, 1:3] = 0x3F00_0000, 0x0049_30B5
+    case = rig.Case("tie", instruction("F2_sffma_lib", 0, 1, 2).encode(), states)
+    return case, lambda end: end[0, 0] == 0x0024_985A
+
+
+def float_conversion():
+    """QEMU has no HVX floating point, but runs a few of its encodings as something else."""
+    states = scatter_states()
+    case = rig.Case("convert", instruction("V6_vconv_sf_w", 2, 1).encode(), states)
+    return case, lambda end: (vector(end, 2, "f4") == 7).all()
+
+
 DISAGREEMENTS = {
+    "denormal tie": library_step_on_a_denormal_tie,
+    "float conversion": float_conversion,
     "frame key": frame_round_trip,
     "scatter region": scatter_past_the_region,
     "gather region": gather_past_the_region,
@@ -113,6 +130,12 @@ def test_qemu_does_not(name):
     assert not is_right(rig.emulate(tool("qemu-hexagon-10"), [case])[0])
 
 
+def test_qemu_tests_bit_0_for_other_uses_of_a_new_predicate():
+    case, _ = jump_on_an_even_predicate()
+    case.code = rig.encode(instruction("C2_tfrrp", 0, 0), instruction("C2_cmovenewit", 0, 1, 5))
+    assert rig.emulate(tool("qemu-hexagon-10"), [case])[0][0, 1] == 0
+
+
 @pytest.mark.parametrize("name", ["J2_unpause", "Y4_trace", "Y6_diag", "Y6_diag0", "Y6_diag1"])
 def test_hints_change_nothing(name):
     states = scatter_states()
@@ -120,8 +143,15 @@ def test_hints_change_nothing(name):
     assert (rig.run_packet(states, hint) == rig.run_packet(states, instruction("A2_nop"))).all()
 
 
+@pytest.mark.parametrize("name", ["A2_addsat", "A2_subsat", "S2_packhl"])
+def test_a_deprecated_encoding_does_what_its_successor_does(name):
+    states = cases.random_states(0, 64, vectors=False)
+    old, new = (rig.run_packet(states, instruction(form, 0, 2, 3)) for form in (f"dep_{name}", name))
+    assert (old == new).all()
+
+
 @pytest.mark.parametrize(
-    ("name", "values", "reason"), [("Y2_tlbw", (0, 2), "privileged"), ("Y6_dmstart", (0,), "copy engine")]
+    ("name", "values", "reason"), [("Y2_tlbw", (0, 2), "privileged"), ("V6_zextract", (0, 0), "Z buffer")]
 )
 def test_an_unmodelled_form_is_refused_by_name_and_address(name, values, reason):
     with pytest.raises(SimulationError, match=f"{name}.*{reason}") as raised:
