@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,7 @@ class Session:
         self._name = name
         self._transport: Transport | None = transport
         self._last: Outcome | None = None
+        self._calling = threading.Lock()
 
     def __call__(self, /, **tensors: Any) -> dict[str, Array]:
         return self.run(self.prepare(**tensors))
@@ -72,9 +74,10 @@ class Session:
                 f"the scalars word {scalars:#010x} counts {fields.inputs} inputs and "
                 f"{fields.outputs} outputs, but there are {len(buffers)} buffers"
             )
-        self._last = None
-        self._last = self._open_transport().invoke(scalars, buffers, timing or Timing())
-        return self._last.status
+        with self._calling:
+            self._last = None
+            self._last = self._open_transport().invoke(scalars, buffers, timing or Timing())
+            return self._last.status
 
     @property
     def last(self) -> Outcome:
@@ -88,7 +91,8 @@ class Session:
         return self._open_transport().capabilities()
 
     def close(self) -> None:
-        transport, self._transport = self._transport, None
+        with self._calling:
+            transport, self._transport = self._transport, None
         if transport is not None:
             transport.close()
 

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import click
 
-from hvxdsl.cli.options import BuildOptions, build_options, resolve_kernel
+from hvxdsl.cli.options import BuildOptions, build_options, checked, resolve_kernel
+from hvxdsl.elf.signature import check_name
 from hvxdsl.skel.library import form_of
+
+
+def _name(name: str) -> str:
+    check_name("kernel", name)
+    return name
 
 
 @click.command("emit")
@@ -13,8 +19,14 @@ from hvxdsl.skel.library import form_of
 @click.option(
     "-o", "--output", "outputs", multiple=True, required=True, metavar="OUT", help="May be repeated."
 )
+@click.option(
+    "--name",
+    metavar="NAME",
+    callback=checked(_name),
+    help="Name the symbols, macros and URI so, in place of the kernel's name.",
+)
 @build_options
-def command(kernel: str, outputs: tuple[str, ...], build: BuildOptions) -> None:
+def command(kernel: str, outputs: tuple[str, ...], name: str | None, build: BuildOptions) -> None:
     """Build KERNEL, a shipped kernel's name or file.py:function.
 
     The suffix of OUT picks the form: .so (a FastRPC library), .o (a plain function), .h (a C header
@@ -22,6 +34,7 @@ def command(kernel: str, outputs: tuple[str, ...], build: BuildOptions) -> None:
     """
     for output in outputs:
         form_of(output)
-    library = build.build(resolve_kernel(kernel))
+    found = resolve_kernel(kernel)
+    library = build.build(found if name is None else found.renamed(name))
     for output in outputs:
         library.save(output)

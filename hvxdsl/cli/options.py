@@ -6,8 +6,10 @@ import contextlib
 import difflib
 import functools
 import os
+import signal
 import sys
 import sysconfig
+import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator
@@ -33,7 +35,7 @@ Command = Callable[..., Any]
 _user_files: set[str] = set()
 
 
-def _checked(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+def checked(convert: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, str | None], Any]:
     """An option's callback, for which an HvxError is wrong usage."""
 
     def callback(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:
@@ -55,7 +57,10 @@ def _settings(context: click.Context, parameter: click.Parameter, values: tuple[
 def _device(name: str) -> str:
     from hvxdsl.fastrpc.session import parse_device
 
-    parse_device(name)
+    if parse_device(name)[0] == "adb" and threading.current_thread() is threading.main_thread():
+        # Being terminated then cleans the device up, as Ctrl-C does.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
     return name
 
 
@@ -63,14 +68,14 @@ arch_option = click.option(
     "--arch",
     default="v73",
     metavar="VERSION",
-    callback=_checked(lambda name: Target.parse(name).arch),
+    callback=checked(lambda name: Target.parse(name).arch),
     help="v68 to v81. The default is v73.",
 )
 ieee_option = click.option("--ieee-fp", is_flag=True, help="Allow the optional IEEE-result HVX instructions.")
 device_option = click.option(
     "--device",
     metavar="DEVICE",
-    callback=_checked(_device),
+    callback=checked(_device),
     help="sim (the default), local, adb or adb:SERIAL.",
 )
 timeout_option = click.option(

@@ -9,6 +9,7 @@ import click
 from hvxdsl.cli import options
 from hvxdsl.files import write_file
 from hvxdsl.verification import verify
+from hvxdsl.verification.calls import DEVICE_REPEATS
 
 
 @click.command("verify")
@@ -24,7 +25,7 @@ from hvxdsl.verification import verify
     "--repeats",
     type=click.IntRange(0, 100_000),
     metavar="N",
-    help="Cold and warm calls to time: 12 on a device, and none on the simulator.",
+    help="Cold and warm calls to time: 12 with --device, and none without.",
 )
 @click.option(
     "-o",
@@ -55,7 +56,7 @@ def command(
             device=device or "sim",
             inputs=None if inputs is None else options.read_inputs(inputs, library.signature),
             seed=seed,
-            repeats=repeats,
+            repeats=DEVICE_REPEATS if device and repeats is None else repeats,
             ieee_fp=build.target.ieee_fp,
             timeout=timeout,
         )

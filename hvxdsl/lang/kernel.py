@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -64,6 +65,13 @@ class Kernel:
         values = self.parameters.bind(parameters)
         bodies = [compile_kernel(self.function, one, options) for one in each_capacity(values)]
         return link(self.name, bodies, options, values)
+
+    def renamed(self, name: str) -> Kernel:
+        """The same kernel with other symbols, so that one application can hold several builds of it."""
+        check_name("kernel", name)
+        other = copy.copy(self)
+        other.name = name
+        return other
 
     def declarations(self, /, **parameters: Any) -> Variant:
         """The tensors of the largest capacity, without compiling."""

@@ -115,6 +115,12 @@ def _vectors(instruction: Instruction) -> Iterator[tuple[Operand, int, bool]]:
             yield operand, registers, operand.name in _qfloat_operands(instruction.form)
 
 
+def _makes_zero(instruction: Instruction) -> bool:
+    """`Vd = #0` and `Vdd = #0` read registers whose bits do not matter."""
+    name, values = instruction.form.name, instruction.values
+    return name in ("V6_vxor", "V6_vsubw_dv") and values[1] == values[2]
+
+
 def _after(packet: DecodedPacket, held: int) -> int:
     """The registers that may hold a qfloat after a packet."""
     if calls(packet):
@@ -149,7 +155,7 @@ def _qfloats(flow: Flow, target: Target) -> _Found:
             if instruction.form.is_cur or instruction.form.is_tmp:
                 held &= ~sum(registers for operand, registers, _ in _vectors(instruction) if operand.written)
         for instruction in packet.instructions:
-            if any(
+            if not _makes_zero(instruction) and any(
                 (operand.read or operand.is_new)
                 and not is_qfloat
                 and registers & (_after(packet, held) if operand.is_new else held)

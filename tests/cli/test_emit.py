@@ -58,6 +58,12 @@ def test_options_reach_the_library():
     assert f"k.py:{line}" in {str(location) for _, location in signature.lines}
 
 
+def test_another_name_reaches_the_export_and_the_header():
+    hvx("emit", "k.py", "--name", "wide", "-o", "a.so", "-o", "a.h")
+    assert SharedObject.read("a.so").entries == ["wide_skel_handle_invoke"]
+    assert 'WIDE_URI "file:///libwide_skel.so?wide_skel' in Path("a.h").read_text()
+
+
 def test_the_bytes_depend_on_neither_the_folder_nor_the_process_nor_how_the_source_was_saved():
     hvx("emit", "k.py", "-o", "a.so")
     folder = Path('it\'s a "folder"; $(x)').absolute()
@@ -116,7 +122,7 @@ def test_a_mistake_in_the_users_python_is_an_error_at_its_line(old, new, argumen
     assert "Traceback" not in stderr
 
 
-@pytest.mark.parametrize("arguments", [["-p", "cols"], ["--arch", "v60"], ["-O9"]])
+@pytest.mark.parametrize("arguments", [["-p", "cols"], ["--arch", "v60"], ["-O9"], ["--name", "a b"]])
 def test_wrong_usage_exits_with_2(arguments):
     assert "Usage:" in hvx("emit", "k.py", "-o", "k.so", *arguments, status=2).stderr
 

@@ -113,6 +113,11 @@ def test_a_failure_cleans_up_and_writes_nothing(phone, pattern, action, message)
     assert not Path("out.npz").exists()
 
 
+def test_being_terminated_cleans_up(phone):
+    (phone / "before").write_text('case "$*" in *./runner*) kill -TERM $PPID; exec sleep 30 ;; esac')
+    assert "Aborted" in hvx(*RUN, "adb", status=1).stderr
+
+
 def test_a_crash_on_the_dsp_is_the_json_status(phone):
     doubling(extra_vectors=1).save("k.so")
     assert json.loads(hvx(*RUN, "adb", "--json", status=1).stdout)["status"] == 0x8000040D
@@ -127,7 +132,7 @@ def test_no_adb_and_no_ndk_each_say_what_to_do(phone, monkeypatch):
     assert "install Android's platform-tools" in refusal(*RUN, "adb")
 
 
-def test_the_runner_is_built_for_aarch64_by_the_ndks_oldest_compiler(phone, monkeypatch):
+def test_the_ndks_oldest_compiler_builds_a_runner_that_works_on_aarch64(phone, monkeypatch):
     folder = phone / "my sdk" / "ndk" / "27.0.1" / "toolchains" / "llvm" / "prebuilt" / "linux-x86_64" / "bin"
     folder.mkdir(parents=True)
     for level, program in ((21, tool("aarch64-linux-gnu-gcc")), (100, "false")):
@@ -139,3 +144,12 @@ def test_the_runner_is_built_for_aarch64_by_the_ndks_oldest_compiler(phone, monk
     monkeypatch.setenv("HVXDSL_CACHE", str(phone / "cache"))
     with native.build_runner().open("rb") as file:
         assert [ELFFile(file)[field] for field in ("e_machine", "e_type")] == ["EM_AARCH64", "ET_DYN"]
+
+    monkeypatch.setenv("CC", tool("aarch64-linux-gnu-gcc"))
+    search = f"LD_LIBRARY_PATH={native.build_shim().parent}"
+    emulator = shlex.join([tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-E", search])
+    (phone / "before").write_text(
+        f'case "$2" in *./runner*) set -- shell "${{2%./runner*}}{emulator} runner job result" ;; esac'
+    )
+    hvx(*RUN, "adb")
+    assert np.array_equal(np.load("out.npz")["y"], 2 * ramp())

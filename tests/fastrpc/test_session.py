@@ -1,5 +1,7 @@
 """Named calls: what the host accepts, pads, crops and refuses."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,12 @@ def test_a_session_reports_the_cost_of_its_last_call_and_refuses_use_once_closed
             dsp.invoke(0x02040100, [Buffer(8)])
     with pytest.raises(hx.HvxError, match="is closed"):
         dsp(x=ramp())
+
+
+def test_threads_may_share_a_session():
+    with hx.load(doubling(9000)) as dsp, ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: dsp(x=n * ramp(9000))["y"], range(16)))
+    assert all(np.array_equal(y, 2 * n * ramp(9000)) for n, y in enumerate(results))
 
 
 @pytest.mark.parametrize("place", [0, 4095, 4096 + 10, -1])

@@ -72,6 +72,7 @@ def test_our_own_libraries_are_clean(library):
         (f"{{ {MULTIPLY}; vmem(r0+#0) = v0 }}", []),
         (f"{MULTIPLY}; v3 = vror(v0,r1)", ["qfloat"]),
         ("v1:0.qf32 = vmpy(v2.hf,v3.hf); v3 = valign(v1,v4,r1)", ["qfloat"]),
+        (f"{MULTIPLY}; v0 = #0; vmem(r0) = v0", []),
         (f"{MULTIPLY}; v0.sf = v0.qf32; vmem(r0) = v0", []),
         (f"{MULTIPLY}; {{ v0.tmp = vmem(r0+#0); v1.w = vadd(v0.w,v0.w) }}", []),
         (f"{MULTIPLY}; {{ v0.tmp = vmem(r0+#0); v1.w = vadd(v0.w,v0.w) }}; vmem(r0) = v0", ["qfloat"]),
