@@ -76,13 +76,12 @@ def _check_segments(library: SharedObject) -> Iterator[Finding]:
     for segment in library.segments:
         if segment.writable and segment.executable:
             yield doubt(f"the segment at {segment.address:#x} is both writable and executable")
-        if segment.alignment < PAGE or segment.address % PAGE or segment.offset % PAGE:
-            yield doubt(
-                f"the segment at {segment.address:#x} (file offset {segment.offset:#x}, alignment "
-                f"{segment.alignment:#x}) is not aligned to a {PAGE}-byte page",
-                "every library known to load is page-aligned, and others have failed to open or invoke; "
-                "link with -z separate-loadable-segments -z max-page-size=4096",
-            )
+    if odd := [s for s in library.segments if s.alignment < PAGE or s.address % PAGE or s.offset % PAGE]:
+        yield doubt(
+            f"segments are not aligned to a {PAGE}-byte page: {', '.join(f'{s.address:#x}' for s in odd)}",
+            "every library known to load is page-aligned, and others have failed to open or invoke; "
+            "link with -z separate-loadable-segments -z max-page-size=4096",
+        )
     if not any(segment.executable for segment in library.segments):
         yield Finding(
             "error", "layout", "it has no executable segment", "the first call crashes the DSP process"
