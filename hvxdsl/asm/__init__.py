@@ -3,6 +3,7 @@
 from hvxdsl.asm.assembler import assemble, assemble_file
 from hvxdsl.asm.decode import DecodedPacket, decode_packet
 from hvxdsl.asm.diagnostics import AssemblyError, Diagnostic
+from hvxdsl.asm.disassembler import disassemble
 from hvxdsl.asm.objectfile import ObjectFile
 from hvxdsl.asm.packet import fits
 
@@ -14,5 +15,6 @@ __all__ = [
     "assemble",
     "assemble_file",
     "decode_packet",
+    "disassemble",
     "fits",
 ]

@@ -91,7 +91,7 @@ def new_value(producer: Instruction, odd: int, file: str | None) -> int | None:
         for operand, value in zip(form.operands, producer.values, strict=True)
         if operand.written and operand.file == file and isinstance(value, int)
     ]
-    if not results or (file == "R" and (odd or results[0][0].width > 1)):
+    if not results or results[0][0].width > (1 if file == "R" else 2) or (file == "R" and odd):
         return None
     operand, value = results[0]
     if file == "R" and (form.loads or form.stores) and operand.name in ("Rx", "Re"):

@@ -28,6 +28,10 @@ class Text(Protocol):
 Where = tuple[Text, int] | Location | None
 
 
+def excerpt_of(where: Where) -> Excerpt:
+    return where[0].excerpt(where[1]) if isinstance(where, tuple) else Excerpt(where)
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One error or warning."""
@@ -75,8 +79,7 @@ class Diagnostics:
         self._errors = 0
 
     def _add(self, severity: str, where: Where, message: str, hint: str | None) -> None:
-        excerpt = where[0].excerpt(where[1]) if isinstance(where, tuple) else Excerpt(where)
-        self._found[Diagnostic(severity, message, hint, excerpt)] = None
+        self._found[Diagnostic(severity, message, hint, excerpt_of(where))] = None
 
     def warn(self, where: Where, message: str, hint: str | None = None) -> None:
         self._add("warning", where, message, hint)

@@ -26,6 +26,7 @@ class Fixup(NamedTuple):
     kind: str
     term: Term
     where: Where
+    operand: Operand | None = None
 
 
 def _nops(size: int) -> bytes:
@@ -132,17 +133,11 @@ class Emitter:
         for word, kinds in enumerate(zip(*choices, strict=True), position - member.extended):
             for kind in kinds:
                 if kind not in LOCAL_BRANCHES or target is None:
-                    if is_pc_relative(kind):
-                        self.fixups.append(
-                            Fixup(
-                                start + 4 * word,
-                                kind,
-                                term._replace(constant=term.constant + 4 * word),
-                                where,
-                            )
-                        )
-                    else:
-                        self.fixups.append(Fixup(start + 4 * word, kind, term, where))
+                    # Offsets count from the packet's start, but the linker counts from the word.
+                    constant = term.constant + 4 * word * is_pc_relative(kind)
+                    self.fixups.append(
+                        Fixup(start + 4 * word, kind, term._replace(constant=constant), where, operand)
+                    )
                 elif word < position:
                     words[word] |= extender_word(target - start)
                 elif member.extended and not (target - start) % 4:

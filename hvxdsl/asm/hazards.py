@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from hvxdsl.asm.rules import USR, new_register, registers, writes
+from hvxdsl.asm.rules import USR, condition, new_register, registers, writes
 from hvxdsl.isa import VTMP, Form, Instruction
 from hvxdsl.isa.registers import register_name
 
@@ -22,6 +22,11 @@ def _is_late_branch(form: Form) -> bool:
     return is_register_jump or form.kind == "NCJ" or "dealloc_return" in form.syntax
 
 
+def _may_coincide(first: Instruction, second: Instruction) -> bool:
+    one, other = condition(first), condition(second)
+    return one is None or other != (one[0], not one[1])
+
+
 def _vector_hazards(instruction: Instruction, others: list[Instruction]) -> Iterator[str]:
     form = instruction.form
     if form.is_tmp or form.is_cur:
@@ -32,6 +37,10 @@ def _vector_hazards(instruction: Instruction, others: list[Instruction]) -> Iter
         for other in readers if form.is_tmp else ():
             if "accumulates" in other.form.traits and not results.isdisjoint(writes(other)):
                 yield f"feeds the accumulator of `{other}`, which the manual forbids"
+    for base in (register for register in writes(instruction) if form.is_tmp and register[0] == "R"):
+        for other in others:
+            if base in writes(other) and _may_coincide(instruction, other):
+                yield f"and `{other}` both write {register_name(*base)}, which raises an exception"
     stored = [new_register(other) for other in others if other.form.new_operand is not None]
     if "VTMP" in form.implicit_writes and ("V", VTMP) not in stored:
         yield "needs `vmem(...) = vtmp.new` in its packet, or it gathers to nowhere"

@@ -200,7 +200,12 @@ class Matcher:
                 raise OperandError(
                     index, f"{subject} is {value}, but must be -255..255", "Write ## for more."
                 )
-            is_word = operand.extendable and spelling.name != "A2_tfrpi" and -(1 << 31) <= value < 1 << 32
+            is_word = (
+                operand.extendable
+                and not operand.pc_relative
+                and spelling.name != "A2_tfrpi"
+                and -(1 << 31) <= value < 1 << 32
+            )
             return operand.wrap(value) if is_word else value
         if token.half not in (None, _HALVES.get(spelling.name)):
             hint = "Use `Rx.l = #lo(x)` and `Rx.h = #hi(x)`, or define the constant above."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from hvxdsl.asm.diagnostics import Diagnostic, Where
-from hvxdsl.isa import Target
+from hvxdsl.isa import Operand, Target
 
 SHN_UNDEF, SHN_ABS, SHN_COMMON = 0, 0xFFF1, 0xFFF2
 # The relocations of the Hexagon ABI, without R_HEX_, in the order of their numbers.
@@ -42,6 +42,7 @@ class Relocation:
     symbol: ObjectSymbol | None
     addend: int
     where: Where = None
+    operand: Operand | None = None  # The field that it fills, if we assembled the instruction.
 
 
 @dataclass(eq=False)
@@ -55,6 +56,8 @@ class ObjectSection:
     relocations: list[Relocation] = field(default_factory=list)
     group: tuple[ObjectSymbol, bool] | None = None
     linked: ObjectSection | None = None
+    address: int = 0  # In a linked file.
+    packets: list[tuple[int, Where]] = field(default_factory=list)  # The offset and source of each.
 
 
 @dataclass

@@ -94,7 +94,7 @@ def _minimum_words(loops: tuple[bool, bool]) -> int:
 def _explain(conflict: Conflict, members: Sequence[Member]) -> PacketError:
     culprits = [members[index] for index in conflict.members]
     if conflict.reason == "pipes":
-        uses = [f"`{each}` needs {_PIPE_NAMES.get(each.needs.pipes, 'the z-buffer')}" for each in culprits]
+        uses = [f"`{each}` needs {_PIPE_NAMES[each.needs.pipes]}" for each in culprits]
         message = f"too few HVX pipes: {', and '.join(uses)}"
     elif conflict.reason == "slots":
         uses = []

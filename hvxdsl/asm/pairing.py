@@ -164,3 +164,40 @@ def compound(partner: Instruction, jump: Instruction) -> Instruction | None:
     if not _takes(form, (*values, 0), False):
         return None
     return Instruction(form, (*values, jump.values[-1]), jump.extended)
+
+
+@cache
+def _wholes() -> dict[str, tuple[str, list[str | int]]]:
+    """For each half, the first form that it stands for."""
+    halves = ((name, pattern) for name in reversed(_HALVES) for pattern in _HALVES[name])
+    return {str(half): (name, letters) for name, (half, *letters) in halves}
+
+
+def unpair(instruction: Instruction) -> list[Instruction]:
+    """The full instructions that a duplex half or a compound stands for."""
+    form, values, extended = instruction.form, instruction.values, instruction.extended
+    forms = table().forms
+    if form.is_duplex_half:
+        name, letters = _wholes()[form.name]
+        named = {operand.name: value for operand, value in zip(form.operands, values, strict=True)}
+        whole = forms[name]
+        found = [letter if isinstance(letter, int) else named[letter] for letter in letters]
+        if extended and isinstance(found[-1], int):
+            found[-1] = whole.operands[-1].wrap(found[-1])
+        return [Instruction(whole, tuple(found), extended)]
+    if not form.is_compound:
+        return [instruction]
+    *partner, target = values
+    if form.name in ("J4_jumpsetr", "J4_jumpseti"):
+        copy = forms["A2_tfr" if form.name == "J4_jumpsetr" else "A2_tfrsi"]
+        return [Instruction(copy, tuple(partner)), Instruction(forms["J2_jump"], (target,), extended)]
+    _, test, ending = form.name.split("_", 2)
+    predicate = int(ending[2])
+    jump = next(name for name, pattern in _CONDITIONAL_JUMPS.items() if pattern.format(predicate) == ending)
+    implied = {"tstbit0": ("S2_tstbit_i", 0), "cmpeqn1": ("C2_cmpeqi", -1), "cmpgtn1": ("C2_cmpgti", -1)}
+    compare = forms[implied[test][0] if test in implied else f"C2_{test}"]
+    partner += [implied[test][1]] if test in implied else []
+    return [
+        Instruction(compare, (predicate, *partner)),
+        Instruction(forms[jump], (predicate, target), extended),
+    ]

@@ -177,7 +177,7 @@ def _check_new_value(consumer: Instruction, packet: Sequence[Instruction]) -> No
     if condition(producer) not in (None, wanted):
         reason = "it has another condition"
     elif register[1] not in (new_value(producer, odd, register[0]) for odd in (0, 1)):
-        reason = "a scalar pair, an updated base or an implicit result is not forwarded"
+        reason = "no scalar pair, vector quad, updated base or implicit result is forwarded"
     elif consumer.form.is_branch and "float" in producer.form.traits:
         reason = "a floating-point result comes too late for a jump"
     if reason:
@@ -204,9 +204,9 @@ def check_registers(packet: Sequence[Instruction], loops: tuple[bool, bool], arc
     writers: dict[Register, list[Instruction]] = defaultdict(list)
     for instruction in packet:
         form = instruction.form
-        # A .tmp result is never stored. From V69 llvm-mc then overlooks the updated base too, but we do not.
+        # A .tmp result is never stored. From V69 llvm-mc overlooks the updated base too: see hazards.py.
         for register in writes(instruction):
-            if not (form.is_tmp and register[0] == "V"):
+            if not (form.is_tmp and (register[0] == "V" or arch >= 69)):
                 writers[register].append(instruction)
     for register, instructions in writers.items():
         if len(instructions) > 1:

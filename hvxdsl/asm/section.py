@@ -83,9 +83,10 @@ class Section:
         self.group: tuple[Symbol, bool] | None = None  # Its signature, and whether it is a COMDAT.
         self.linked: Symbol | None = None
         self.size = 0  # Until layout, the least that it can be.
-        self._subsections: dict[int, list[Fragment]] = {}
+        self.packets: list[tuple[Fragment, int, Where]] = []
+        self._chain = [Fragment()]
+        self._subsections = {0: self._chain}
         self._last_packet: tuple[Fragment, Packet] | None = None
-        self.enter(0)
         self.symbol = Symbol(name)
         self.symbol.kind, self.symbol.binding = "SECTION", "LOCAL"
         self.bind(self.symbol)
@@ -95,7 +96,7 @@ class Section:
         return [fragment for number in sorted(self._subsections) for fragment in self._subsections[number]]
 
     def enter(self, subsection: int) -> None:
-        if getattr(self, "_chain", None) is not self._subsections.setdefault(subsection, [Fragment()]):
+        if self._chain is not self._subsections.setdefault(subsection, [Fragment()]):
             self._chain = self._subsections[subsection]
             self._last_packet = None
 
@@ -133,11 +134,12 @@ class Section:
     def add_packet(self, packet: Packet, is_symbolic: bool, where: Where) -> None:
         content = pack_words(packet.words())
         self.reserve(len(content))
+        fragment = self._chain[-1]
+        self.packets.append((fragment, len(fragment.data), where))
         if is_symbolic:
             self._last_packet = None
             self._end_fragment(PendingPacket(packet, where))
         else:
-            fragment = self._chain[-1]
             fragment.data += content
             self._last_packet = fragment, packet
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from hvxdsl.asm.diagnostics import Diagnostics, Where
 from hvxdsl.asm.emit import Emitter, Fixup
@@ -94,6 +95,12 @@ class _Exporter:
                 unit.diagnostics.error(
                     None, HvxError(f"{section.name} has no contents, so it can hold only zeros")
                 )
+            finished.packets = sorted(
+                ((at.address + offset, where) for at, offset, where in section.packets), key=itemgetter(0)
+            )
+            for offset, where in [packet for packet in finished.packets if packet[0] % 4][:1]:
+                message = f"this packet begins at byte {offset}, which is no multiple of 4, so it cannot run"
+                unit.diagnostics.warn(where, message, "Align it to 4 bytes after the data above.")
             for fixup in emitter.fixups:
                 try:
                     finished.relocations.append(self._relocation(fixup))
@@ -123,7 +130,7 @@ class _Exporter:
         if not -(1 << 31) <= addend < 1 << 32:
             raise HvxError(f"the constant {addend} does not fit in 32 bits")
         if symbol is None:
-            return Relocation(fixup.offset, fixup.kind, None, addend, fixup.where)
+            return Relocation(fixup.offset, fixup.kind, None, addend, fixup.where, fixup.operand)
         if symbol.temporary and not symbol.is_defined:
             raise HvxError(f"the label {symbol} is not defined")
         if fixup.term.variant in THREAD_LOCAL_VARIANTS:
@@ -135,7 +142,7 @@ class _Exporter:
             keeps_symbol = section.flags & SHF_TLS or (section.flags & SHF_MERGE and addend)
             if not keeps_symbol and symbol.kind != "GNU_IFUNC":
                 symbol, addend = section.symbol, addend + base.plus.address + base.constant
-        return Relocation(fixup.offset, fixup.kind, self._need(symbol), addend, fixup.where)
+        return Relocation(fixup.offset, fixup.kind, self._need(symbol), addend, fixup.where, fixup.operand)
 
     def _describe(self, symbol: Symbol) -> ObjectSymbol | None:
         """The symbol's entry, if the table should list it."""

@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from hvxdsl.asm.decode import endloop_suffix
 from hvxdsl.asm.diagnostics import AssemblyError
@@ -17,6 +16,8 @@ from hvxdsl.asm.objectfile import ObjectFile
 from hvxdsl.asm.packet import NO_LOOP, Packet
 from hvxdsl.asm.rules import PacketError
 from hvxdsl.asm.unit import Unit
+from hvxdsl.elf.object_output import SUFFIXES, save_object, suffix_of
+from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.files import write_file
 from hvxdsl.isa import Instruction, Label, Target
@@ -173,11 +174,9 @@ class Function:
     def _lay_out(self) -> ObjectFile:
         unit = Unit(self.target, self_contained=True)
         text = unit.text
-        exports, places = [], []
+        exports = []
         for item in self._items:
             if isinstance(item, _Packet):
-                places.append(Symbol(""))
-                text.bind(places[-1])
                 # Layout extends and pads packets, and more code may change its decisions.
                 unit.add_packet(item.packet.copy(), text, item.where, item.is_symbolic)
             elif isinstance(item, Symbol):
@@ -202,11 +201,9 @@ class Function:
             finished = unit.finish()
         except AssemblyError as error:
             raise HvxError(error.message, location=error.location, hint=error.hint) from None
-        self._offsets = [place.address for place in places]
-        for item, offset in zip(self._packets(), self._offsets, strict=True):
-            if offset % 4:
-                message = f"this packet would begin at byte {offset}, which is no multiple of 4"
-                raise HvxError(message, location=item.where, hint="Call align(4) after data().")
+        for misplaced in finished.warnings:
+            raise HvxError(misplaced.message, location=misplaced.location, hint="Call align(4) after data().")
+        self._offsets = [offset for offset, _ in finished.sections[0].packets]
         return finished
 
     def _packets(self) -> list[_Packet]:
@@ -284,15 +281,11 @@ class Function:
 
     def object_file(self) -> bytes:
         """A relocatable ELF object."""
-        from hvxdsl.elf.object_writer import write_object
-
         return write_object(self._object())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the form that the suffix names: .o, .so, .bin or .s."""
-        from hvxdsl.elf.object_output import object_bytes
-
-        if Path(path).suffix.lower() == ".s":
+        if suffix_of(path, (*SUFFIXES, ".s")) == ".s":
             write_file(path, self.assembly().encode())
         else:
-            write_file(path, object_bytes(self._object(), path))
+            save_object(self._object(), path)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 # The HVX pipes, as the bits of `Form.pipes`.
-PERMUTE, SHIFT, MULTIPLY0, MULTIPLY1, Z_BUFFER = 1, 2, 4, 8, 16
+PERMUTE, SHIFT, MULTIPLY0, MULTIPLY1 = 1, 2, 4, 8
 
 # The vector "register" that a gather writes. Only a `.new` store can name it.
 VTMP = 32

@@ -73,12 +73,14 @@ def takes_label(spelling: Spelling, operand: Operand) -> bool:
 def _refuse_immediate(spelling: Spelling, index: int, value: int) -> OperandError:
     operand = spelling.operands[index]
     subject = f"{describe_operand(spelling, operand)} is {value if abs(value) < 1 << 64 else 'enormous'}"
-    if operand.extendable and not -(1 << 31) <= value < 1 << 32:
+    if operand.extendable and not operand.pc_relative and not -(1 << 31) <= value < 1 << 32:
         return OperandError(index, f"{subject}, but must fit in 32 bits: -2147483648..4294967295")
     legal = f"{operand.minimum}..{operand.maximum}"
     hint = None
     if operand.step > 1:
         legal = f"a multiple of {operand.step} in {legal}"
+    if operand.pc_relative and operand.extendable:
+        hint = "A label gets an extender when it needs one. With ##, a number may be any signed 32 bits."
     if "vmem" in spelling.syntax:
         legal += " vectors"
         hint = "Use a modifier register for longer steps." if "++" in spelling.syntax else None
@@ -103,9 +105,9 @@ def check_values(spelling: Spelling, values: tuple[Value, ...], extended: bool =
 def _extends(spelling: Spelling, operand: Operand, value: int, extended: bool) -> bool:
     if not operand.extendable or not -(1 << 31) <= value < 1 << 32:
         return False
-    value = operand.wrap(value)
     if operand.pc_relative:
-        return operand.holds(value) or (extended and not value % 4)
+        return extended and value < 1 << 31 and not value % 4
+    value = operand.wrap(value)
     if extended or (isinstance(spelling, Form) and spelling.always_extended):
         return True
     # In range but off the step is a mistake, which llvm-mc would round down.

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from hvxdsl.isa import ARCHITECTURES, Operand, Spelling, Target
-from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT, Z_BUFFER
+from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.isa.instruction import render
 from tools.recover import llvm
 from tools.recover.names import encoder_name
@@ -49,7 +49,6 @@ _PIPES = {
     6144: [_FRONT, _MULTIPLIERS],
     8192: [_FRONT | _MULTIPLIERS],
     16384: [_FRONT | _MULTIPLIERS],
-    32768: [Z_BUFFER],
 }
 # llvm-mc prints these but cannot read them, so their first architecture comes from clang's header.
 _UNPARSED = {"V6_vconv_h_hf_rnd": 81}

@@ -183,4 +183,6 @@ def _kind(call: Call) -> int:
     node = call.node(1)
     if isinstance(node, Tag | String) and node.text in SECTION_TYPES:
         return SECTION_TYPES[node.text]
+    if isinstance(node, Tag) and re.fullmatch(r"0x[0-9a-f]{1,8}|[1-9][0-9]{0,8}", node.text):
+        return int(node.text, 0)
     raise HvxError(f"a section's type must be one of {', '.join(f'@{name}' for name in SECTION_TYPES)}")
