@@ -29,6 +29,8 @@ _INITIAL_USR = 0x56000
 PROGRAM_PACKET_BUDGET = 50_000_000_000
 _SYSTEM_CALL_TRAP, _NUMBER_REGISTER = 1, 6
 # The guest's numbers, which are not every host's.
+_IOCTL, _READ, _WRITE, _WRITEV, _SET_TID_ADDRESS, _BRK, _MUNMAP, _MMAP = 29, 63, 64, 66, 96, 214, 215, 222
+_EXITS = 93, 94
 _EIO, _EBADF, _ENOMEM, _EINVAL, _ENOTTY = 5, 9, 12, 22, 25
 _PROT_EXEC, _MAP_FIXED, _MAP_ANONYMOUS = 0x4, 0x10, 0x20
 _AT_PAGESZ, _AT_RANDOM = 6, 25
@@ -54,6 +56,16 @@ class Process(Machine):
         self._heap: Buffer | None = None
         optimiser, whole_pages = self._processor.optimiser, self._memory.has_only_whole_pages()
         optimiser.options = replace(optimiser.options, marks_writes=False, whole_pages=whole_pages)
+        self._calls: dict[int, Callable[[int, int, int, int], int]] = {
+            _IOCTL: lambda *_: -_ENOTTY,
+            _READ: lambda descriptor, address, size, _: self._read(descriptor, address, size),
+            _WRITE: lambda descriptor, address, size, _: self._write(descriptor, self.read(address, size)),
+            _WRITEV: lambda descriptor, table, count, _: self._write_pieces(descriptor, table, count),
+            _SET_TID_ADDRESS: lambda *_: 1,
+            _BRK: lambda end, *_: self._move_break(end),
+            _MUNMAP: lambda address, size, *_: self._unmap(address, size),
+            _MMAP: lambda _, size, protection, flags: self._map(size, protection, flags),
+        }
         self._processor.system_call = self._system_call
         thread = self._processor.start_thread(image.entry, (), self._build_stack([name, *arguments]), 0)
         thread.state.r[abi.LR], thread.state.c[Control.USR] = 0, _INITIAL_USR
@@ -83,23 +95,12 @@ class Process(Machine):
     def _system_call(self, thread: Thread, trap: int) -> None:
         registers = thread.state.r
         number = registers[_NUMBER_REGISTER]
-        first, second, third, fourth = registers[:4].tolist()
-        calls: dict[int, Callable[[], int]] = {
-            29: lambda: -_ENOTTY,
-            63: lambda: self._read(first, second, third),
-            64: lambda: self._write(first, self.read(second, third)),
-            66: lambda: self._write_pieces(first, second, third),
-            96: lambda: thread.id,
-            214: lambda: self._move_break(first),
-            215: lambda: self._unmap(first, second),
-            222: lambda: self._map(second, third, fourth),
-        }
         if trap != _SYSTEM_CALL_TRAP:
             raise SimulationError("unsupported", f"trap0(#{trap}) is no Linux system call")
-        if number in (93, 94):
+        if number in _EXITS:
             thread.done = True
-        elif number in calls:
-            registers[0] = calls[number]() & abi.WORD_MASK
+        elif number in self._calls:
+            registers[0] = self._calls[number](*registers[:4].tolist()) & abi.WORD_MASK
         else:
             hint = "There are read, write, writev, ioctl, brk, mmap, munmap, set_tid_address and exit."
             raise SimulationError("unsupported", f"system call {number} is not modelled", hint=hint)

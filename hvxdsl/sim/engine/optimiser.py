@@ -13,6 +13,7 @@ import numpy as np
 
 from hvxdsl.sim.engine.graph import Graph, Node
 from hvxdsl.sim.engine.region import RegionOptions, compile_region
+from hvxdsl.sim.engine.timing import InFlight
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Thresholds:
 
 
 THRESHOLDS = Thresholds()
+_NODES_PER_INTERVAL = 200
 
 
 class Optimiser:
@@ -35,7 +37,7 @@ class Optimiser:
         self._graph = graph
         self.options = options
         self._unreviewed = 0
-        self._reviewed_heat = 0
+        self._next_review = 0
         # For each entry, its region's nodes, and the links that must live as long as it can be entered.
         self._members: dict[Node, frozenset[Node]] = {}
         self._links: dict[Node, object] = {}
@@ -48,9 +50,12 @@ class Optimiser:
         self._unreviewed = 0
         # Once regions do the work, packets go by without dispatches, and there is nothing to review.
         heat = self._graph.node_table["heat"][: len(self._graph.nodes)]
-        if heat.sum() >= self._reviewed_heat + self.thresholds.interval:
-            self._review()
-            self._reviewed_heat = int(heat.sum())
+        if heat.sum() >= self._next_review and heat.max() >= self.thresholds.break_even:
+            considered = self._review()
+            # A review takes time for each node, which must stay small beside the time between reviews.
+            self._next_review = int(heat.sum()) + self.thresholds.interval * (
+                1 + considered // _NODES_PER_INTERVAL
+            )
 
     def discard_regions(self) -> None:
         self._graph.node_table["region"][: len(self._graph.nodes)] = 0
@@ -58,7 +63,8 @@ class Optimiser:
         self._links.clear()
         self._compiled.clear()
 
-    def _review(self) -> None:
+    def _review(self) -> int:
+        """Compile what has become worth it, and return the number of nodes considered."""
         nodes = self._graph.nodes
         heat = self._graph.node_table["heat"][: len(nodes)]
         candidates = (nodes[index] for index in np.flatnonzero(heat >= self.thresholds.warm).tolist())
@@ -67,11 +73,11 @@ class Optimiser:
         joined = warm.union(*(self._members.get(node, ()) for node in warm))
         for group in _connected(joined):
             if not self._compile_if_worthwhile(group):
-                fresh = sorted(
-                    (group & warm) - self._members.keys(), key=lambda n: (-int(heat[n.index]), n.index)
-                )
-                for part in _connected(set(fresh[: self.thresholds.most_nodes])):
-                    self._compile_if_worthwhile(part)
+                fresh = sorted((group & warm) - self._members.keys(), key=_place)
+                for start in range(0, len(fresh), self.thresholds.most_nodes):
+                    for part in _connected(set(fresh[start : start + self.thresholds.most_nodes])):
+                        self._compile_if_worthwhile(part)
+        return len(joined)
 
     def _compile_if_worthwhile(self, group: frozenset[Node]) -> bool:
         table = self._graph.node_table
@@ -83,7 +89,7 @@ class Optimiser:
         shape = group, sum(edge.target in group for node in group for edge in node.edges)
         if shape in self._compiled:
             return False
-        region = compile_region(sorted(group, key=lambda node: (node.address, node.in_flight)), self.options)
+        region = compile_region(sorted(group, key=_place), self.options)
         links = np.array(region.links, np.uint32)
         for way, node in enumerate(region.entries):
             table[["region", "links", "entry"]][node.index] = region.address, links.ctypes.data, way
@@ -92,6 +98,10 @@ class Optimiser:
         self._compiled.add(shape)
         self.regions_compiled += 1
         return True
+
+
+def _place(node: Node) -> tuple[int, InFlight]:
+    return node.address, node.in_flight
 
 
 def _connected(nodes: set[Node]) -> Iterator[frozenset[Node]]:
