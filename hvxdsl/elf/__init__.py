@@ -1,0 +1,1 @@
+"""Writes, reads and lints ELF objects and libraries."""
