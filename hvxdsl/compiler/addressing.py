@@ -64,7 +64,9 @@ def step_pointers(writer: MachineWriter, loop: Loop, accesses: list[Streamed]) -
         size = group[0].op.access.size
         reach = offset_range(size)
         while group:
-            limit = min(each.start.constant for each in group) + reach.stop - reach.start
+            # Within half the reach, any member can be the one that steps the pointer.
+            span = reach.stop if group[0].stride in _step_range(size) else reach.stop - reach.start
+            limit = min(each.start.constant for each in group) + span
             _step_pointer(writer, loop, [each for each in group if each.start.constant < limit], size)
             group = [each for each in group if each.start.constant >= limit]
 

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from hvxdsl.compiler.ir import Loop, Node, Op, loops, operations, results_of, uses_of, values_in, walk
+from hvxdsl.compiler.ir import (
+    VECTOR_BYTES,
+    Loop,
+    Node,
+    Op,
+    form_named,
+    loops,
+    operations,
+    results_of,
+    uses_of,
+    values_in,
+    walk,
+)
 from hvxdsl.compiler.linear import Linear, Value
 
 
@@ -42,6 +54,15 @@ def remove_dead_code(nodes: list[Node]) -> None:
         if isinstance(node, Loop):
             node.body[:] = filter(is_live, node.body)
             node.carried[:] = [each for each in node.carried if each.param in live]
+        elif node.access is not None and len(node.results) == 2 and node.results[0] not in live:
+            _keep_only_the_increment(node, node.access.size)
+
+
+def _keep_only_the_increment(load: Op, size: int) -> None:
+    pointer, step = load.args
+    assert isinstance(step, int)
+    load.code, load.fused, load.access = form_named("A2_addi"), None, None
+    load.results, load.args = load.results[1:], (pointer, step * size if size == VECTOR_BYTES else step)
 
 
 def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:

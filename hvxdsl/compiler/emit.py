@@ -152,6 +152,11 @@ class _Emitter:
                 self.barrier(step[0])
             else:
                 self.flush()
+                read = {value for op in step for value in op.uses()}
+                for op in step:
+                    if op.fused is not None and op.fused.is_cur and op.results[0] not in read:
+                        # Its reader was dead code in this copy of the loop's body.
+                        op.fused = None
                 ordered = sorted(step, key=lambda op: item_of(op, op.fused))
                 self.waiting = [(self.instruction(op), op.location) for op in ordered]
                 self.written = {(value.file, self.registers[value]) for op in step for value in op.results}

@@ -147,6 +147,18 @@ class _Converter(Rewriter):
             return self.qfloat_zero(lane_bytes)
         return to_qfloat(self, value, lane_bytes)
 
+    def ready_to_narrow(self, old: object) -> Value:
+        value = self.raw(old, 4)
+        if value.qfloat:
+            return value
+        # Becoming qfloat moves a tie away from zero, so one that should round down to even is lowered first.
+        is_even_tie = self.apply(
+            "V6_veqw", self.apply("V6_vand", value, self.splat(0x3FFF)), self.splat(0x1000)
+        )
+        return to_qfloat(
+            self, self.apply("V6_vmux", is_even_tie, self.apply("V6_vaddw", value, self.splat(-1)), value), 4
+        )
+
     def qfloat_zero(self, lane_bytes: int) -> Value:
         zero = self.splat(0)
         zero.qfloat = lane_bytes
@@ -174,7 +186,7 @@ class _Converter(Rewriter):
                 )
                 shape = _Shape.WIDENED
             case Pseudo.NARROW:
-                results = self.instruction("V6_vconv_hf_qf32", *(self.qfloat(each, 4) for each in op.args))
+                results = self.instruction("V6_vconv_hf_qf32", *map(self.ready_to_narrow, op.args))
             case Pseudo.TO_IEEE:
                 value = self.register(op.args[0])
                 results = (to_ieee(self, value) if value.qfloat else value,)

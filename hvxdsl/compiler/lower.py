@@ -22,6 +22,7 @@ class _Lowerer(HoistingWriter):
         self.argument_array = Buffer("arguments", 256 * _ARGUMENT_BYTES, writable=False)
         self.entry: tuple[Value, ...] = ()
         self.zeros: set[Value] = set()
+        self.masks: dict[Value, Value] = {}  # Vectors that are zero wherever a predicate is false.
         # Addresses keep speaking of a loop's counter, for the dependence tests. This register holds it.
         self.counters: dict[Value, Value] = {}
         self.streamed: list[Streamed] | None = None  # A list while inside an innermost loop.
@@ -77,7 +78,7 @@ class _Lowerer(HoistingWriter):
                 assert isinstance(area, Buffer)
                 self.add(Op(Pseudo.FORK, (), (procedure, self.entry[0], self.base(area)), op.location))
             case _ if op.name == "V6_vmux" and new.args[2] in self.zeros:
-                results = (self.apply("V6_vandvqv", *new.args[:2]),)
+                results = (self.masked(new.value(0), new.value(1)),)
             case _ if op.name == "V6_vmux" and new.args[1] in self.zeros:
                 results = (self.apply("V6_vandvnqv", new.args[0], new.args[2]),)
             case _:
@@ -127,7 +128,13 @@ class _Lowerer(HoistingWriter):
         (loaded,) = self.touch(op)
         if not access.aligned and inside != access.address:
             loaded = self.apply("V6_vror", loaded, access.address - inside)
-        return self.apply("V6_vandvqv", admitted, loaded)
+        return self.masked(admitted, loaded)
+
+    def masked(self, predicate: Value, vector: Value) -> Value:
+        if self.masks.get(vector) is not predicate:
+            vector = self.apply("V6_vandvqv", predicate, vector)
+            self.masks[vector] = predicate
+        return vector
 
     def contained(self, access: Access) -> Linear:
         """The nearest address at which the whole vector lies in the buffer."""

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from hvxdsl.compiler.cleanup import unchanged_variables
 from hvxdsl.compiler.ir import VECTOR_BYTES, Guard, Kind, Loop, Node, Op, Pseudo, defined_in, operations
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.compiler.writer import Rewriter
+
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_OPERATIONS = 8, 80
 
 
 def peel_loops(nodes: list[Node], *, split: bool) -> list[Node]:
@@ -108,20 +113,33 @@ class _Peeler(Rewriter):
         trips = last - first
         if trips.bounds[1] <= 0:
             return state
-        if trips.known == 1 and not loop.shared:
-            shell, counter = None, first
-        else:
-            shell = self.shell(loop, trips)
-            shell.counter.high = max(min(shell.counter.high, loop.counter.high - first.bounds[0]), 0)
-            shell.cold = facts is None and trips.known is None
-            counter = Linear.of(shell.counter) + first
+        if trips.known is not None and self.is_worth_unrolling(loop, trips.known, is_masked=facts is None):
+            for index in range(trips.known):
+                with self.assuming(loop, first + index, facts):
+                    state = self.iteration(loop, first + index, state)
+            return state
+        shell = self.shell(loop, trips)
+        shell.counter.high = max(min(shell.counter.high, loop.counter.high - first.bounds[0]), 0)
+        shell.cold = facts is None and trips.known is None
+        with self.assuming(loop, Linear.of(shell.counter) + first, facts):
+            return self.repeat(loop, shell, state, first)
+
+    @contextmanager
+    def assuming(self, loop: Loop, counter: Linear, facts: list[Linear] | None) -> Iterator[None]:
         outer = self.facts
         self.facts = outer + [fact.substitute({loop.counter: counter}) for fact in facts or ()]
-        state = (
-            self.iteration(loop, first, state) if shell is None else self.repeat(loop, shell, state, first)
-        )
+        yield
         self.facts = outer
-        return state
+
+    def is_worth_unrolling(self, loop: Loop, trips: int, is_masked: bool) -> bool:
+        """Without a short loop, its masks are constants, and the loop around it can be pipelined."""
+        if loop.shared or trips == 1:
+            return not loop.shared
+        if not (self.split and loop.peel and loop.is_innermost):
+            return False
+        return trips <= _MOST_UNROLLED_TRIPS and trips * len(loop.body) <= _MOST_UNROLLED_OPERATIONS * (
+            1 + is_masked
+        )
 
     def unmasked_run(self, loop: Loop, trips: Linear) -> tuple[Linear, Linear, list[Linear]]:
         """The run of iterations in which the guards that depend on the counter admit every lane."""

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from hvxdsl.asm.features import unsupported
 from hvxdsl.compiler.ir import Argument, layout
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Alias, Form, Operand, Spelling, expand, table
 from hvxdsl.isa.instruction import check_values
-from hvxdsl.asm.features import unsupported
 from hvxdsl.lang import vector_ops
 from hvxdsl.lang.recorder import Recorder, as_part, mistake
 from hvxdsl.lang.truth import Condition, Predicate

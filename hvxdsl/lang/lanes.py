@@ -78,10 +78,15 @@ def _reduce(what: str, operator: str, value: Vector | Pair) -> Scalar:
     folded = binary(operator, *value) if isinstance(value, Pair) else value
     lanes = value.dtype.lanes
     assert isinstance(folded, Vector)
-    while lanes := lanes // 2:
-        # Both operands are plain floats, so that the two lanes of each sum get the same bits.
+    while lanes > 1:
+        # Every lane must get the same bits, so each sum has plain floats or sums of the same shape on both sides.
         plain = normalise(folded) if value.dtype.is_float else folded
+        lanes //= 2
         folded = binary(operator, plain, rotate_lanes(plain, lanes))
+        if lanes > 1 and value.dtype.is_float and operator == "+":
+            # Two steps at once save a conversion's latency.
+            lanes //= 2
+            folded += rotate_lanes(plain, lanes) + rotate_lanes(plain, 3 * lanes)
         assert isinstance(folded, Vector)
     return uniform_scalar(folded)
 

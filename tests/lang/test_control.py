@@ -1,0 +1,85 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import hvxdsl as hx
+from tests.lang.running import run
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("step", [1, 3, 32, -1, -5])
+def test_run_time_ranges_are_pythons(step, opt):
+    @hx.kernel
+    def kernel(k):
+        start, stop, y = k.scalar("start", hx.i32), k.scalar("stop", hx.i32), k.output("y", hx.i32, 2)
+        total, trips = k.var(hx.i32, scalar=True), k.var(hx.i32, scalar=True)
+        for i in k.range(start, stop, step):
+            total += i * i
+            trips += 1
+        y[0], y[1] = total, trips
+
+    with hx.load(kernel.build(opt=opt)) as dsp:
+        for start, stop in itertools.product((-70, -1, 0, 1, 2, 7, 64), repeat=2):
+            indices = range(start, stop, step)
+            assert dsp(start=start, stop=stop)["y"].tolist() == [sum(i * i for i in indices), len(indices)]
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_deep_triangular_loops_branches_and_swaps(opt):
+    def kernel(k):
+        y = k.output("y", hx.i32, 2)
+        a, b = k.var(hx.i32, 1, scalar=True), k.var(hx.i32, 2, scalar=True)
+        for i in k.range(4):
+            for j in k.range(i):
+                for m in k.range(3):
+                    for n in k.range(j, 1100, 500):
+                        with k.when((m + n) % 2 == 0):
+                            old = a.get()
+                            a.set(b)
+                            b.set(old)
+                        with k.otherwise():
+                            a += b + i
+        y[0], y[1] = a, b
+
+    a, b = 1, 2
+    for i in range(4):
+        for j, m in itertools.product(range(i), range(3)):
+            for n in range(j, 1100, 500):
+                a, b = (b, a) if (m + n) % 2 == 0 else (a + b + i, b)
+    assert run(kernel, {}, opt=opt)["y"].tolist() == [a, b]
+
+
+def test_a_loop_of_no_trips_does_not_run_and_a_long_one_does():
+    def kernel(k):
+        y, total = k.output("y", hx.i32, 32), k.var(hx.i32, 5)
+        for _ in k.range(0):
+            total += 1
+        for _ in k.range(70_000):
+            total += 2
+        y.vector[0] = total
+
+    assert (run(kernel, {})["y"] == 140_005).all()
+
+
+def test_temporaries_helpers_and_lists_of_variables_are_no_mistake():
+    def rows(k):
+        yield from k.range(4)
+
+    def kernel(k):
+        x, y = k.input("x", hx.i32, (4, 32)), k.output("y", hx.i32, 32)
+        first = v = x.vector[0, 0]
+        sums = [k.var(hx.i32) for _ in range(2)]
+        for r in rows(k):
+            v = x.vector[r, 0] + first
+            for index in range(2):
+                part = v if index == 0 else part + v  # noqa: F821
+                sums[index] += part
+            with k.when(r > 0):
+                v = v + x.vector[r - 1, 0]
+                sums[0] += v
+        y.vector[0] = sums[0] + sums[1]
+
+    x = np.arange(128).reshape(4, 32)
+    expected = 3 * (x + x[0]).sum(0) + (x[1:] + x[0] + x[:-1]).sum(0)
+    np.testing.assert_array_equal(run(kernel, {"x": x})["y"], expected)
