@@ -61,7 +61,20 @@ def use(programs: Path, folder: Path, *, thoroughly: bool) -> None:
         run(hvx, "asm", "lib.s", "-o", "lib.o", cwd=folder)
         run(hvx, "check", "lib.so", cwd=folder)
         run(hvx, "profile", "lib.so", "in.npz", "--html", "lib.html", cwd=folder)
-        run(hvx, "shim", "--", hvx, "run", "lib.so", "in.npz", "-o", "out.npz", "--device", "local", cwd=folder)
+        run(
+            hvx,
+            "shim",
+            "--",
+            hvx,
+            "run",
+            "lib.so",
+            "in.npz",
+            "-o",
+            "out.npz",
+            "--device",
+            "local",
+            cwd=folder,
+        )
     run(hvx, "run", "lib.so", "in.npz", "-o", "out.npz", cwd=folder)
 
 

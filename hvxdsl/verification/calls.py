@@ -81,11 +81,8 @@ def _cases(
         return
     for variant in library.signature.variants:
         tensors = generate_inputs(kernel, library, variant, seed=seed)
-        if variant.mask is not None and variant.capacity and np.all(tensors[variant.mask]):
-            if (
-                not (ragged := ragged_mask(variant.capacity)).all()
-                and np.size(tensors[variant.mask]) == ragged.size
-            ):
+        if variant.mask is not None and np.all(tensors[variant.mask]):
+            if not (ragged := ragged_mask(np.size(tensors[variant.mask]))).all():
                 yield "a mask with holes", {**tensors, variant.mask: ragged}
             yield "all frames valid", tensors
         else:

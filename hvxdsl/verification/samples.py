@@ -9,7 +9,7 @@ import numpy as np
 
 from hvxdsl.elf.signature import TensorSpec, Variant
 from hvxdsl.errors import HvxError
-from hvxdsl.fastrpc.marshal import Array
+from hvxdsl.fastrpc.marshal import Array, marshal
 from hvxdsl.lang.kernel import Kernel, call_by_name, each_capacity
 from hvxdsl.skel import Library
 
@@ -35,9 +35,12 @@ def generate_inputs(
             raise HvxError(f"the sample of {kernel.name} must return a dict of inputs by name")
     inputs = dict(sampled)
     for tensor in variant.inputs:
-        if tensor.name not in inputs:
-            is_mask = tensor.name == variant.mask
-            inputs[tensor.name] = np.ones(tensor.shape, tensor.numpy) if is_mask else _noise(rng, tensor)
+        if tensor.name not in inputs and tensor.name != variant.mask:
+            inputs[tensor.name] = _noise(rng, tensor)
+    if variant.mask is not None and variant.mask not in inputs:
+        # A sample may be shorter than the capacity.
+        frames = marshal(library.signature, inputs).frames
+        inputs[variant.mask] = np.ones(frames if frames is not None else variant.capacity or 0, np.float32)
     return inputs
 
 

@@ -28,6 +28,14 @@ def test_given_inputs_may_be_short():
     assert [case.name for case in receipt.cases] == ["given inputs"]
 
 
+def test_a_sample_may_be_short_too():
+    kernel = twice.renamed("twice")
+    kernel.sample(lambda frames: {"x": ramp(frames - 40)})
+    receipt = hx.verify(kernel, doubling())
+    assert receipt.passed
+    assert [case.name for case in receipt.cases] == ["a mask with holes", "all frames valid"]
+
+
 @pytest.mark.parametrize(
     ("fault", "failure"),
     [
