@@ -2,255 +2,212 @@
 
 from __future__ import annotations
 
-import io
+import re
 import struct
-from collections.abc import Callable
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
+from dataclasses import replace
+from typing import NamedTuple
 
 from hvxdsl.asm.decode import DUPLEX_CLASSES, _decode_word
+from hvxdsl.asm.objectfile import SHN_ABS, SHN_COMMON, SHN_UNDEF, ObjectSection, ObjectSymbol, Relocation
+from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE
+from hvxdsl.elf.object_link import _field_bits
+from hvxdsl.elf.object_reader import read_object
 from hvxdsl.errors import HvxError
-from hvxdsl.isa import Form, Operand
-from hvxdsl.isa.instruction import PARSE_MASK, extender_word
+from hvxdsl.isa import Instruction, Operand, table
+from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_MASK
 from hvxdsl.sim import loader
 from hvxdsl.sim.abi import WORD_MASK, signed
-from hvxdsl.sim.loader import Image, Resolver, damaged
+from hvxdsl.sim.loader import Image, Resolver
 from hvxdsl.sim.memory import PAGE, Memory, round_up
 
-_GOT = "_GLOBAL_OFFSET_TABLE_"
+_TABLE_SYMBOL = "_GLOBAL_OFFSET_TABLE_"
 _SHF_SMALL_DATA = 0x1000_0000
-_SHN_SMALL_COMMON = range(0xFF00, 0xFF05)
-# `{ r28 = ##target }; { jumpr r28 }`, for an import that is out of a branch's reach.
-_STUB = struct.Struct("<III")
-_SET_R28, _JUMP_R28 = 0x7800C01C, 0x529CC000
+_SMALL_COMMONS = range(0xFF00, 0xFF05)
+_LARGEST_ALIGNMENT = 1 << 16
+# An import is out of a branch's reach, so a stub jumps there through the register that the ABI leaves for it.
+_STUB_REGISTER, _STUB_BYTES = 28, 12
 
-# What each relocation type computes, and where it puts the result.
-_BRANCH, _EXTENDER, _EXTENDED, _LOW, _HIGH, _FIELD = "branch", "extender", "extended", "low", "high", "field"
-_TYPES: dict[int, tuple[str, str | int]] = {
-    **dict.fromkeys((1, 2, 3, 14, 15, 36), ("branch", _BRANCH)),
-    4: ("absolute", _LOW),
-    5: ("absolute", _HIGH),
-    6: ("absolute", 4),
-    7: ("absolute", 2),
-    8: ("absolute", 1),
-    **dict.fromkeys((9, 10, 11, 12), ("small", _FIELD)),
-    16: ("relative", _EXTENDER),
-    17: ("absolute", _EXTENDER),
-    **dict.fromkeys((18, 19, 20, 21, 22, 65), ("relative", _EXTENDED)),
-    **dict.fromkeys(range(23, 31), ("absolute", _EXTENDED)),
-    31: ("relative", 4),
-    **{
-        number: ("from table", place) for number, place in ((37, _LOW), (38, _HIGH), (39, 4), (66, _EXTENDER))
-    },
-    **dict.fromkeys((67, 68), ("from table", _EXTENDED)),
-    **{
-        number: ("table slot", place) for number, place in ((40, _LOW), (41, _HIGH), (42, 4), (69, _EXTENDER))
-    },
-    43: ("table slot", _FIELD),
-    **dict.fromkeys((70, 71), ("table slot", _EXTENDED)),
-}
+_DATA_BYTES = {"32": 4, "16": 2, "8": 1, "32_PCREL": 4, "GOT_32": 4, "GOTREL_32": 4}
+_BRANCH = re.compile(r"(PLT_)?B\d+_PCREL")
+_MODELLED = re.compile(
+    r"(PLT_)?B\d+_PCREL(_X)?|6_PCREL_X|GPREL16_\d|GOT_16|(GOT_|GOTREL_)?(LO16|HI16|(32_)?\d+_X)"
+)
 
 
-def load_object(memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
-    try:
-        _ObjectLoader(memory, image, content, resolve).load()
-    except (ELFError, ConstructError, struct.error, ValueError, LookupError, OverflowError) as error:
-        raise damaged(image.name, "its ELF tables cannot be read") from error
+class _Piece(NamedTuple):
+    # A section, a common symbol, or the name of a table of ours.
+    owner: ObjectSection | ObjectSymbol | str
+    size: int
+    alignment: int = 4
+    content: bytes = b""
+
+
+class _Group(NamedTuple):
+    """The pieces that make one buffer."""
+
+    name: str
+    flags: int
+    pieces: list[_Piece]
+
+
+def _stub(target: int) -> bytes:
+    forms = table().forms
+    load = Instruction(forms["A2_tfrsi"], (_STUB_REGISTER, target), True)
+    return load.encode() + Instruction(forms["J2_jumpr"], (_STUB_REGISTER,)).encode()
+
+
+def _operand(word: int, kind: str) -> Operand | None:
+    """The field that a relocation fills. In a duplex it is in the high half, which alone can be extended."""
+    extended = kind.endswith("_X")
+    if word & PARSE_MASK != PARSE_DUPLEX:
+        found = _decode_word(word & ~PARSE_MASK, None, extended)
+    else:
+        duplex_class = min(word >> 28 & 0xE | word >> 13 & 1, len(DUPLEX_CLASSES) - 1)
+        found = _decode_word(word >> 16 & 0x1FFF, DUPLEX_CLASSES[duplex_class][0], extended)
+    for operand in found[0].operands if found else ():
+        if (
+            operand.extendable
+            if extended
+            else operand.pc_relative
+            if "PCREL" in kind
+            else operand.file is None
+        ):
+            return operand
+    return None
 
 
 class _ObjectLoader:
-    def __init__(self, memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
-        self._memory, self._image, self._content, self._resolve = memory, image, content, resolve
-        self._sections: list[Any] = list(ELFFile(io.BytesIO(content)).iter_sections())
-        tables = [section for section in self._sections if section["sh_type"] == "SHT_SYMTAB"]
-        self._symbols: list[Any] = list(tables[0].iter_symbols()) if tables else []
-        self._addresses: dict[int, int] = {}
-        self._values: list[int] = []
-        self._table = self._stubs = 0
+    def __init__(self, memory: Memory, image: Image, content: bytes) -> None:
+        self._memory, self._image = memory, image
+        source = read_object(content, image.name)
+        self._sections = [section for section in source.sections if section.flags & SHF_ALLOC]
+        self._symbols = source.symbols
+        self._undefined = [
+            s for s in self._symbols if s.section == SHN_UNDEF and s.name not in ("", _TABLE_SYMBOL)
+        ]
+        self._starts: dict[ObjectSection | ObjectSymbol | str, int] = {}
+        self._values: dict[ObjectSymbol | None, int] = {None: 0}
+        # Every symbol gets a slot in the offset table, whether it needs one or not.
+        self._slots = {symbol: 4 * index for index, symbol in enumerate((None, *self._symbols))}
 
-    def load(self) -> None:
+    def load(self, resolve: Resolver) -> None:
         image = self._image
-        undefined = (s for s in self._symbols if s["st_shndx"] == "SHN_UNDEF" and s.name not in ("", _GOT))
-        imports = loader.bind(
-            image.name, ((s.name, s["st_info"]["bind"] == "STB_WEAK") for s in undefined), self._resolve
+        if any(section.flags & SHF_TLS for section in self._sections):
+            raise HvxError(f"cannot open {image.name}: thread-local storage is not modelled")
+        imports = loader.bind(image.name, ((s.name, s.binding == "WEAK") for s in self._undefined), resolve)
+        self._place(self._groups())
+        self._define_symbols({**imports, _TABLE_SYMBOL: self._starts["table"]})
+        self._patch(self._starts["table"], struct.pack(f"<{len(self._values)}I", *self._values.values()))
+        self._patch(
+            self._starts["stubs"], b"".join(_stub(imports[symbol.name]) for symbol in self._undefined)
         )
-        commons = self._lay_out()
-        for index, symbol in enumerate(self._symbols):
-            section, value = symbol["st_shndx"], symbol["st_value"]
-            if section == "SHN_UNDEF":
-                value = self._table if symbol.name == _GOT else imports.get(symbol.name, 0)
-            else:
-                value = commons.get(index) or self._addresses.get(section, 0) + value
-                if symbol.name and symbol["st_info"]["type"] not in ("STT_FILE", "STT_SECTION"):
-                    image.symbols[symbol.name] = value
-                    if symbol["st_info"]["bind"] != "STB_LOCAL":
-                        image.exports |= {symbol.name}
-            self._values.append(value & WORD_MASK)
-        self._fill_tables()
         for section in self._sections:
-            if section["sh_type"] == "SHT_RELA" and section["sh_info"] in self._addresses:
-                for offset, info, addend in struct.iter_unpack("<IIi", self._bytes(section)):
-                    self._relocate(
-                        self._addresses[section["sh_info"]] + offset, info & 0xFF, info >> 8, addend
-                    )
+            for relocation in section.relocations:
+                try:
+                    self._relocate(self._starts[section] + relocation.offset, relocation)
+                except HvxError as error:
+                    subject = f"R_HEX_{relocation.kind} at {section.name}+{relocation.offset:#x}"
+                    raise HvxError(f"cannot open {image.name}: {subject}: {error.message}") from None
         image.initialisers = self._functions(".ctors")[::-1] + self._functions(".init_array")
         image.finalisers = self._functions(".fini_array")[::-1] + self._functions(".dtors")
 
-    def _bytes(self, section: Any) -> bytes:
-        if section["sh_type"] == "SHT_NOBITS":
-            return b""
-        content = self._content[section["sh_offset"] :][: section["sh_size"]]
-        if len(content) < section["sh_size"]:
-            raise damaged(self._image.name, f"it ends inside {section.name}")
-        return content
+    def _groups(self) -> list[_Group]:
+        # Small data is one buffer, so that gp reaches all of it.
+        small = _Group("small data", SHF_WRITE | _SHF_SMALL_DATA, [])
+        groups = [small]
+        for section in self._sections:
+            piece = _Piece(section, len(section.content), section.alignment, section.content)
+            if section.flags & _SHF_SMALL_DATA or section.name.startswith((".sdata", ".sbss")):
+                small.pieces.append(piece)
+            else:
+                groups.append(_Group(section.name, section.flags, [piece]))
+        for symbol in self._symbols:
+            piece = _Piece(symbol, symbol.size, symbol.value)
+            if symbol.section in _SMALL_COMMONS:
+                small.pieces.append(piece)
+            elif symbol.section == SHN_COMMON:
+                groups.append(_Group(symbol.name, SHF_WRITE, [piece]))
+        groups.append(_Group("offset table", 0, [_Piece("table", 4 * len(self._slots))]))
+        groups.append(
+            _Group("import stubs", SHF_EXECINSTR, [_Piece("stubs", _STUB_BYTES * len(self._undefined))])
+        )
+        # The code comes first and together, where its branches reach.
+        return sorted(groups, key=lambda group: not group.flags & SHF_EXECINSTR)
 
-    def _lay_out(self) -> dict[int, int]:
-        """Map the sections, and return the address of each common symbol."""
-        # Each group is one buffer: (name, flags, members). Small data is one, so that gp reaches all of it.
-        small: list[tuple[object, int, int, bytes]] = []
-        groups = [("small data", SH_FLAGS.SHF_WRITE, small)]
-        for index, section in enumerate(self._sections):
-            flags = section["sh_flags"]
-            if flags & SH_FLAGS.SHF_TLS:
-                raise HvxError(f"cannot open {self._image.name}: thread-local storage is not modelled")
-            if flags & SH_FLAGS.SHF_ALLOC:
-                member = index, section["sh_size"], section["sh_addralign"], self._bytes(section)
-                if flags & _SHF_SMALL_DATA or section.name.startswith((".sdata", ".sbss")):
-                    small.append(member)
-                else:
-                    groups.append((section.name, flags, [member]))
-        for index, symbol in enumerate(self._symbols):
-            common = ("common", index), symbol["st_size"], symbol["st_value"], b""
-            if symbol["st_shndx"] in _SHN_SMALL_COMMON:
-                small.append(common)
-            elif symbol["st_shndx"] == "SHN_COMMON":
-                groups.append((symbol.name, SH_FLAGS.SHF_WRITE, [common]))
-        count = len(self._symbols)
-        groups.append(("offset table", 0, [("table", 4 * count, 4, b"")]))
-        groups.append(("import stubs", SH_FLAGS.SHF_EXECINSTR, [("stubs", _STUB.size * count, 4, b"")]))
-        # Code first and together, where branches reach, and with the first code at `base`.
-        groups.sort(key=lambda group: not group[1] & SH_FLAGS.SHF_EXECINSTR)
+    def _place(self, groups: list[_Group]) -> None:
+        spans, end = [], -PAGE
+        for group in groups:
+            start = end = round_up(end + PAGE, PAGE)
+            for piece in group.pieces:
+                self._starts[piece.owner] = round_up(end, min(max(piece.alignment, 1), _LARGEST_ALIGNMENT))
+                end = self._starts[piece.owner] + piece.size
+            spans.append(range(start, end))
+        image = self._image
+        base = image.base = self._memory.find_room(end, _LARGEST_ALIGNMENT)
+        self._starts = {owner: base + offset for owner, offset in self._starts.items()}
+        for (name, flags, pieces), span in zip(groups, spans, strict=True):
+            access = {"writable": bool(flags & SHF_WRITE), "executable": bool(flags & SHF_EXECINSTR)}
+            loader.place(self._memory, image, name, base + span.start, b"", len(span), **access)
+            if flags & _SHF_SMALL_DATA:
+                image.global_pointer = base + span.start
+            for piece in pieces:
+                self._patch(self._starts[piece.owner], piece.content)
 
-        offsets: dict[Any, int] = {}
-        spans: list[tuple[int, int]] = []
-        end = 0
-        for _, _, members in groups:
-            start = end = round_up(end + PAGE, PAGE) if spans else 0
-            for key, size, alignment, _ in members:
-                offsets[key] = round_up(end, min(max(alignment, 1), 1 << 16))
-                end = offsets[key] + size
-            spans.append((start, end - start))
-        base = self._image.base = self._memory.find_room(end, 1 << 16)
-        for (name, flags, members), (start, size) in zip(groups, spans, strict=True):
-            writable, executable = bool(flags & SH_FLAGS.SHF_WRITE), bool(flags & SH_FLAGS.SHF_EXECINSTR)
-            loader.place(
-                self._memory,
-                self._image,
-                name,
-                base + start,
-                b"",
-                size,
-                writable=writable,
-                executable=executable,
-            )
-            if members is small:
-                self._image.global_pointer = base + start
-            for key, _, _, content in members:
-                self._patch(base + offsets[key], content)
-        self._table, self._stubs = base + offsets["table"], base + offsets["stubs"]
-        self._addresses = {key: base + offset for key, offset in offsets.items() if isinstance(key, int)}
-        return {key[1]: base + offset for key, offset in offsets.items() if isinstance(key, tuple)}
+    def _define_symbols(self, imports: dict[str, int]) -> None:
+        for symbol in self._symbols:
+            if isinstance(symbol.section, ObjectSection):
+                value = self._starts.get(symbol.section, 0) + symbol.value
+            elif symbol.section == SHN_ABS:
+                value = symbol.value
+            else:
+                value = self._starts.get(symbol) or imports.get(symbol.name, 0)
+            self._values[symbol] = value & WORD_MASK
+        named = [
+            s
+            for s in self._symbols
+            if s.name and s.section != SHN_UNDEF and s.kind not in ("FILE", "SECTION")
+        ]
+        self._image.symbols = {symbol.name: self._values[symbol] for symbol in named}
+        self._image.exports = frozenset(symbol.name for symbol in named if symbol.binding != "LOCAL")
 
     def _patch(self, address: int, content: bytes) -> None:
         if content:
             loader.patch(self._memory, self._image, address, content)
 
-    def _fill_tables(self) -> None:
-        """Every symbol gets a slot in the offset table and a stub, whether it needs them or not."""
-        self._patch(self._table, struct.pack(f"<{len(self._values)}I", *self._values))
-        stubs = (
-            _STUB.pack(extender_word(v) | 0x4000, _SET_R28 | (v & 0x3F) << 5, _JUMP_R28) for v in self._values
-        )
-        self._patch(self._stubs, b"".join(stubs))
-
     def _functions(self, prefix: str) -> list[int]:
-        named = [
-            (s.name == prefix, s.name, i) for i, s in enumerate(self._sections) if s.name.startswith(prefix)
-        ]
-        return [
-            function
-            for _, _, index in sorted(named)
-            for function in loader.function_table(
-                self._memory, self._addresses[index], self._sections[index]["sh_size"]
-            )
-        ]
+        """Those in the sections of one kind. A number after the name is a priority."""
+        sections = [section for section in self._sections if section.name.startswith(prefix)]
+        plain_is_last = prefix.endswith("_array")
+        sections.sort(key=lambda s: ((s.name == prefix) == plain_is_last, len(s.name), s.name))
+        tables = (loader.function_table(self._memory, self._starts[s], len(s.content)) for s in sections)
+        return [function for functions in tables for function in functions]
 
-    def _relocate(self, address: int, kind: int, symbol: int, addend: int) -> None:
-        if kind == 0:
-            return
-        name = self._symbols[symbol].name
-        if kind not in _TYPES:
-            raise HvxError(
-                f"cannot open {self._image.name}: relocation type {kind}, for {name!r}, is not modelled"
-            )
-        origin, place = _TYPES[kind]
-        value = self._values[symbol]
-        if origin == "branch" and self._symbols[symbol]["st_shndx"] == "SHN_UNDEF":
-            value = self._stubs + _STUB.size * symbol
-        elif origin == "table slot":
-            value = 4 * symbol
-        bases = {
-            "branch": address,
-            "relative": address,
-            "small": self._image.global_pointer,
-            "from table": self._table,
-        }
-        value = signed(value + addend - bases.get(origin, 0))
-        if isinstance(place, int):
-            self._patch(address, (value & WORD_MASK).to_bytes(4, "little")[:place])
-            return
-        word = int.from_bytes(self._memory.view(address, 4).tobytes(), "little")
-        bits = _encode(word, place, value)
-        if bits is None:
-            raise HvxError(
-                f"cannot open {self._image.name}: {name!r} is out of reach of an instruction that uses it"
-            )
-        self._patch(address, struct.pack("<I", word | bits))
+    def _value(self, address: int, relocation: Relocation) -> int:
+        kind, symbol = relocation.kind, relocation.symbol
+        if kind.startswith("GOT_"):
+            return self._slots[symbol]
+        if kind.startswith("GOTREL_"):
+            return self._values[symbol] - self._starts["table"]
+        if kind.startswith("GPREL"):
+            return self._values[symbol] - self._image.global_pointer
+        if _BRANCH.fullmatch(kind) and symbol is not None and symbol in self._undefined:
+            return self._starts["stubs"] + _STUB_BYTES * self._undefined.index(symbol) - address
+        return self._values[symbol] - (address if "PCREL" in kind else 0)
+
+    def _relocate(self, address: int, relocation: Relocation) -> None:
+        kind, value = relocation.kind, signed(self._value(address, relocation) + relocation.addend)
+        if kind in _DATA_BYTES:
+            self._patch(address, (value & WORD_MASK).to_bytes(4, "little")[: _DATA_BYTES[kind]])
+        elif _MODELLED.fullmatch(kind):
+            word = int.from_bytes(self._memory.view(address, 4).tobytes(), "little")
+            if not kind.endswith(("32_6_X", "B32_PCREL_X")):
+                relocation = replace(relocation, operand=_operand(word, kind))
+                if relocation.operand is None:
+                    raise HvxError("the instruction has no such field")
+            self._patch(address, struct.pack("<I", word | _field_bits(relocation, word, value)))
+        elif kind != "NONE":
+            raise HvxError("this relocation is not modelled")
 
 
-def _form_of(word: int, extended: bool) -> Form:
-    """The form of a word or, in a duplex, of its high half."""
-    if word & PARSE_MASK:
-        found = _decode_word(word & ~PARSE_MASK, None, extended)
-    else:
-        found = _decode_word(
-            word >> 16 & 0x1FFF, DUPLEX_CLASSES[word >> 28 & 0xE | word >> 13 & 1][0], extended
-        )
-    if found is None:
-        raise ValueError("a relocation applies to no instruction")
-    return found[0]
-
-
-def _encode(word: int, place: str, value: int) -> int | None:
-    """The bits that put `value` into an instruction whose field is zero, or None if it does not fit."""
-    if place == _EXTENDER:
-        return extender_word(value)
-    form = _form_of(word, place == _EXTENDED)
-    wanted: Callable[[Operand], bool] = {
-        _BRANCH: lambda operand: operand.pc_relative,
-        _EXTENDED: lambda operand: operand.extendable,
-    }.get(place, lambda operand: operand.file is None)
-    operand = next(filter(wanted, form.operands), None)
-    if operand is None:
-        raise ValueError("a relocation does not suit its instruction")
-    if place in (_BRANCH, _FIELD):
-        return operand.scatter(value // operand.step) if operand.holds(value) else None
-    bits = operand.scatter(
-        {_EXTENDED: value & 0x3F, _LOW: value & 0xFFFF, _HIGH: value >> 16 & 0xFFFF}[place]
-    )
-    # Only a duplex's high half can be extended.
-    return bits if word & PARSE_MASK else bits << 16
+def load_object(memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
+    _ObjectLoader(memory, image, content).load(resolve)

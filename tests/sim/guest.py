@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from hvxdsl.asm import assemble
+from hvxdsl.elf.object_writer import write_object
+from hvxdsl.isa import Target
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
 from tests.oracles import ROOT, tool
@@ -22,18 +25,7 @@ EAGER = optimiser.Thresholds(interval=1, warm=1, break_even=0)
 def object_file(body):
     """An object file whose function `f` is `body` and a return."""
     text = f".globl f\nf:\n{body}\n{{ jumpr r31 }}\n"
-    return subprocess.run(
-        [
-            tool("llvm-mc-22"),
-            "-triple=hexagon",
-            "-mcpu=hexagonv73",
-            "-mattr=+hvxv73,+hvx-length128b,+hvx-ieee-fp",
-            "-filetype=obj",
-        ],
-        input=text.encode(),
-        stdout=subprocess.PIPE,
-        check=True,
-    ).stdout
+    return write_object(assemble(text, Target(ieee_fp=True)))
 
 
 def load(body, **options):

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+import hvxdsl as hx
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
@@ -235,3 +236,18 @@ def test_random_words_end_in_a_result_or_a_fault():
         kinds.add(caught.value.kind)
         machine.unload(module)
     assert kinds >= {"invalid-packet", "out-of-bounds", "bad-jump", "misaligned"}
+
+
+def test_an_emitted_library_brings_its_own_lines():
+    @hx.kernel
+    def copy(k: hx.Builder):
+        x, y = k.input("x", hx.i32, (32,)), k.output("y", hx.i32, (32,))
+        y.vector[0] = x.vector[0]
+
+    machine = Machine()
+    module = machine.load(bytes(copy.build()))
+    geometry, x, y = machine.allocate(4), machine.allocate(128), machine.allocate(64, "y")
+    geometry.bytes.view("u4")[0] = 32
+    arguments = np.array([geometry.address, 4, x.address, 128, y.address, 128], "u4")
+    with fault("out-of-bounds", r"(?s)test_checks.py:\d+: write of 128 bytes at offset 0 of 'y'"):
+        module.call("copy_skel_handle_invoke", 0, 0, 0x02020100, arguments)

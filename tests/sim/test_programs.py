@@ -22,7 +22,8 @@ SOURCES = [PROGRAMS / "mixed.c", PROGRAMS / "vectorised.c", *sorted(BENCHMARK_PR
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 def test_a_c_program_agrees_with_qemu_in_both_tiers(source, level, tmp_path, monkeypatch):
-    program = compile_program(source, tmp_path / "program", "-mv73", level, "-DREPEAT=3", "-fvectorize")
+    flags = ["-mv73", level, "-DREPEAT=3", *["-fvectorize"] * (source.stem == "vectorised")]
+    program = compile_program(source, tmp_path / "program", *flags)
     expected = subprocess.run([tool("qemu-hexagon-10"), program], input=INPUT, capture_output=True)
     assert expected.stdout and not expected.stderr
     results = []
