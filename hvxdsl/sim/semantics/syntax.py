@@ -30,6 +30,7 @@ class Statement(NamedTuple):
 
 _MODIFIER = re.compile(r":(?!circ|brev)(\w+|<<\d+|>>\d+)")
 _ASSIGNMENT = re.compile(r" ([-+&|^]?)= ")
+_BARE_MNEMONIC = re.compile(r"[a-z]{3,}")
 _MEMORY = re.compile(r"v?mem(?!\w*_locked)\w*|dcfetch")
 _REWRITES = (
     (r"\((\w+)==#0\)", r"(cmp.eq(\1,#0))"),
@@ -57,7 +58,9 @@ def _statement(text: str) -> Statement:
     if assignment := _ASSIGNMENT.search(text):
         targets = tuple(map(_term, _split(text[: assignment.start()], ",")))
         source = _term(text[assignment.end() :])
-        if source.arguments is None:
+        if _BARE_MNEMONIC.fullmatch(source.name):
+            source = source._replace(arguments=source.arguments or ())
+        elif source.arguments is None:
             source = Term("copy", (source,))
         return Statement(guard, targets, assignment[1], source, modifiers)
     source = _term(text)
