@@ -24,9 +24,10 @@ INLINE V exponential(V x) {
 INLINE V reciprocal(V x) {
   V bits = clip(x, -0x1p126f, 0x1p126f), m = mantissa_of(bits);
   V guess = Q6_Vw_vsub_VwVw(word(0x7ef311c7), m);
-  V d = Q6_Vqf32_vsub_Vqf32Vsf(multiply(guess, m), splat(1.0f)), square = multiply_q(d, d);
-  V correction = to_sf(multiply_q(Q6_Vqf32_vsub_Vqf32Vqf32(square, d), plus(square, splat(1.0000047f))));
-  return Q6_Vw_vsub_VwVw(to_sf(plus(multiply(guess, correction), guess)), Q6_Vw_vsub_VwVw(bits, m));
+  V d = to_sf(Q6_Vqf32_vsub_Vqf32Vsf(multiply(guess, m), splat(1.0f))), square = multiply(d, d);
+  V correction = multiply_q(Q6_Vqf32_vsub_Vqf32Vsf(square, d), plus(square, splat(1.0000047f)));
+  V inverse = to_sf(plus(multiply_q(correction, multiply(guess, splat(1.0f))), guess));
+  return Q6_Vw_vsub_VwVw(inverse, Q6_Vw_vsub_VwVw(bits, m));
 }
 
 INLINE V reciprocal_root(V x) {
@@ -52,5 +53,5 @@ INLINE V error_function(V x) {
   UNROLLED for (int n = 5; n >= 1; n--) p = plus(multiply_q(p, offset), ROW(n));
   V rising = Q6_Vsf_vmin_VsfVsf(to_sf(p), splat(1.0f));
   V result = Q6_V_vmux_QVV(Q6_Q_vcmp_gt_VsfVsf(splat(ERF_LIMIT), magnitude), rising, splat(1.0f));
-  return Q6_V_vor_VV(result, Q6_V_vand_VV(x, word(0x80000000)));
+  return Q6_V_vor_VV(result, Q6_V_vxor_VV(x, magnitude));
 }

@@ -71,7 +71,8 @@ class _Page:
         for depth, loop in self.report.walk():
             name, *figures = map(escape, summary.cells(self.report, loop))
             link = f'<a href="#at{loop.address:x}" style="margin-left:{depth}em">{name}</a>'
-            yield f'<tr{self.key(loop.location)}><td class="text bar" {_bar(self.report.share(loop))}>{link}</td>'
+            bar = _bar(self.report.share(loop))
+            yield f'<tr{self.key(loop.location)}><td class="text bar" {bar}>{link}</td>'
             yield from (
                 f'<td class="{kind}">{cell}</td>' for kind, cell in zip(classes[1:], figures, strict=True)
             )

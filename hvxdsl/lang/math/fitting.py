@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def segments(function: Function, limit: float, width: int) -> Segments:
     edges = [float(np.uint32((origin + start) << 16).view(np.float32)) for start in starts]
     # No constant term near zero, so that the relative error stays small.
     columns = [(0.0, 0.0, *fit(lambda x: function(x) / x, 0, edges[0], SEGMENT_DEGREE - 1))]
-    columns += [_centred(function, low, high) for low, high in zip(edges, edges[1:], strict=False)]
+    columns += [_centred(function, low, high) for low, high in itertools.pairwise(edges)]
     return Segments(edges[-1], origin, slope, tuple(zip(*columns, strict=True)))
 
 

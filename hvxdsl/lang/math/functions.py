@@ -16,8 +16,6 @@ from hvxdsl.lang.math.lifting import elementwise
 from hvxdsl.lang.types import f32, i16, i32, u8, u16
 from hvxdsl.lang.values import Vector
 
-SIGN = -(1 << 31)
-MAGNITUDE = (1 << 31) - 1
 FRACTION_BITS = 23
 FRACTION = (1 << FRACTION_BITS) - 1
 ONE = 0x3F80_0000
@@ -49,6 +47,11 @@ def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
     pairs = [coefficients[index : index + 2] for index in range(0, len(coefficients), 2)]
     terms = [_plus(ops.qfloat(x * pair[1]), pair[0]) if pair[1:] else pair[0] for pair in pairs]
     return _horner(terms, ops.qfloat(x * x))
+
+
+def _sign_bit(x: Vector) -> Vector:
+    # Its callers have the magnitude already, and a mask would take another register.
+    return x.bitcast(i32) ^ abs(x).bitcast(i32)
 
 
 def _to_fixed(x: Vector, fraction_bits: int) -> Vector:
@@ -84,10 +87,6 @@ def log(x: Vector) -> Vector:
     return ops.normalise(_polynomial((0.0, *fitting.log1p_over_argument()), distance) + whole)
 
 
-def _angle(x: Vector) -> Vector:
-    return ops.minimum((x.bitcast(i32) & MAGNITUDE).bitcast(f32), LARGEST_ANGLE)
-
-
 def _half_turns(fixed_angle: Vector) -> Vector:
     """The nearest whole number to angle / pi, for an angle with 8 fraction bits."""
     return ops.fractional_multiply(fixed_angle, round(2**23 / math.pi))
@@ -96,8 +95,9 @@ def _half_turns(fixed_angle: Vector) -> Vector:
 def _remainder(angle: Vector, half_turns: Vector) -> Vector:
     """angle - half_turns * pi, with 30 fraction bits. Both terms overflow, but their difference fits."""
     bits = angle.bitcast(i32)
-    shift = ops.maximum((bits >> FRACTION_BITS) - (127 + FRACTION_BITS - 30), -31)
-    # Unlike <<, this instruction takes a negative count as a shift right.
+    # The count is the biased exponent less 120. The instruction reads only its low six bits, as a signed
+    # number, so adding 8 is the same, and `_to_fixed` has done that already.
+    shift = (bits + (8 << FRACTION_BITS)) >> FRACTION_BITS
     fixed: Vector = angle.builder.op.Vw_vasl_VwVw((bits & FRACTION) | (1 << FRACTION_BITS), shift)
     return fixed - half_turns * (round(math.pi * 2**30) - 2**32)
 
@@ -110,17 +110,17 @@ def _signed_sine(reduced: Vector, sign: Vector) -> Vector:
 @elementwise
 def sin(x: Vector) -> Vector:
     """The sine. A magnitude above 2 ** 20 counts as that."""
-    angle = _angle(x)
+    angle = ops.minimum(abs(x), LARGEST_ANGLE)
     half_turns = _half_turns(_to_fixed(angle, 8))
     # Fixed point would cost a small angle its low bits.
     reduced = ops.where(angle < 1.0, angle, _from_fixed(_remainder(angle, half_turns), 30))
-    return _signed_sine(reduced, (half_turns << 31) ^ (x.bitcast(i32) & SIGN))
+    return _signed_sine(reduced, (half_turns << 31) ^ _sign_bit(x))
 
 
 @elementwise
 def cos(x: Vector) -> Vector:
     """The cosine. A magnitude above 2 ** 20 counts as that."""
-    angle = _angle(x)
+    angle = ops.clip(abs(x), 2.0**-30, LARGEST_ANGLE)
     half_turns = _half_turns(_to_fixed(angle, 8) + round(math.pi / 2 * 2**8))
     reduced = _from_fixed(_remainder(angle, half_turns) + round(math.pi / 2 * 2**30), 30)
     return _signed_sine(reduced, half_turns << 31)
@@ -129,9 +129,9 @@ def cos(x: Vector) -> Vector:
 def _saturating_odd(x: Vector, segments: fitting.Segments) -> Vector:
     """An odd function that rises to 1, with each lane looking up its segment's coefficients."""
     k = x.builder
-    magnitude = (x.bitcast(i32) & MAGNITUDE).bitcast(f32)
+    magnitude = abs(x)
     above_origin = ops.saturating_sub(magnitude.bitcast(u16), segments.origin).bitcast(i16)
-    segment = ops.fractional_multiply(above_origin, segments.slope)
+    segment = k.op.Vh_vmpy_VhRh_s1_rnd_sat(above_origin, segments.slope * 0x1_0001)
     segment = k.op.Vh_vshuffo_VhVh(segment, segment).bitcast(u8)
     index = (k.op.Vb_vshuffe_VbVb(segment, segment).bitcast(i32) | 0x1810_0800).bitcast(u8)
     tables = k.table(segments.lookup_tables())
@@ -143,7 +143,7 @@ def _saturating_odd(x: Vector, segments: fitting.Segments) -> Vector:
     top = ops.qfloat(coefficients[-1] * ops.normalise(offset)) + coefficients[-2]
     rising = ops.minimum(ops.normalise(_horner([*coefficients[:-2], top], offset)), 1.0)
     result = ops.where(magnitude < segments.limit, rising, 1.0)
-    return (result.bitcast(i32) | (x.bitcast(i32) & SIGN)).bitcast(f32)
+    return (result.bitcast(i32) | _sign_bit(x)).bitcast(f32)
 
 
 @elementwise
@@ -164,11 +164,11 @@ def _inverse(x: Vector) -> Vector:
     bits = x.bitcast(i32)
     mantissa = (bits & FRACTION) | ONE
     guess = (k.splat(i32, RECIPROCAL_GUESS) - mantissa).bitcast(f32)
-    residual = ops.qfloat(guess * mantissa.bitcast(f32)) - 1.0
-    square = residual * residual
+    residual = ops.normalise(ops.qfloat(guess * mantissa.bitcast(f32)) - 1.0)
+    square = ops.qfloat(residual * residual)
     # 1 / (1 + d) - 1 = (d**2 - d) * (1 + d**2) - d**5 + ..., and the excess over 1 offsets most of d**5.
-    correction = ops.normalise((square - residual) * (square + 1.0000047))
-    inverse = ops.normalise(ops.qfloat(guess * correction) + guess)
+    correction = (square - residual) * (square + 1.0000047)
+    inverse = ops.normalise(correction * guess + guess)
     # The sign and exponent were set aside, and go back negated.
     return (inverse.bitcast(i32) - (bits - mantissa)).bitcast(f32)
 
@@ -182,8 +182,7 @@ def reciprocal(x: Vector) -> Vector:
 @elementwise
 def sigmoid(x: Vector) -> Vector:
     """1 / (1 + e ** -x). It never leaves [0, 1]."""
-    negated = (x.bitcast(i32) ^ SIGN).bitcast(f32)
-    return ops.minimum(_inverse(ops.minimum(exp(negated) + 1.0, 2.0**126)), 1.0)
+    return ops.minimum(_inverse(ops.minimum(exp(-x) + 1.0, 2.0**126)), 1.0)
 
 
 @elementwise
