@@ -8,6 +8,7 @@ from hvxdsl.compiler.ir import (
     Node,
     Op,
     form_named,
+    layout,
     loops,
     operations,
     results_of,
@@ -16,10 +17,12 @@ from hvxdsl.compiler.ir import (
     walk,
 )
 from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.isa import Form
 
 
 def remove_dead_code(nodes: list[Node]) -> None:
     needs: dict[Value | Loop, list[Value | Loop]] = {}
+    makers: dict[Value, Op] = {}
     pending: list[Value | Loop] = []
 
     def survey(region: list[Node], around: list[Loop]) -> None:
@@ -27,6 +30,7 @@ def remove_dead_code(nodes: list[Node]) -> None:
             if isinstance(node, Op):
                 needed = [*node.uses(), *around]
                 needs.update(dict.fromkeys(node.results, needed))
+                makers.update(dict.fromkeys(node.results, node))
                 if node.has_effect:
                     pending.extend(needed)
                 continue
@@ -55,14 +59,17 @@ def remove_dead_code(nodes: list[Node]) -> None:
             node.body[:] = filter(is_live, node.body)
             node.carried[:] = [each for each in node.carried if each.param in live]
         elif node.access is not None and len(node.results) == 2 and node.results[0] not in live:
-            _keep_only_the_increment(node, node.access.size)
+            _keep_only_the_increment(node, node.access.size, makers)
 
 
-def _keep_only_the_increment(load: Op, size: int) -> None:
+def _keep_only_the_increment(load: Op, size: int, makers: dict[Value, Op]) -> None:
     pointer, step = load.args
-    assert isinstance(step, int)
+    if isinstance(step, Value):
+        step = makers[makers[step].value(0)].args[0]
+    elif isinstance(step, int) and size == VECTOR_BYTES:
+        step *= size
     load.code, load.fused, load.access = form_named("A2_addi"), None, None
-    load.results, load.args = load.results[1:], (pointer, step * size if size == VECTOR_BYTES else step)
+    load.results, load.args = load.results[1:], (pointer, step)
 
 
 def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:
@@ -85,10 +92,14 @@ def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:
     return same
 
 
-def sink_sources(nodes: list[Node]) -> None:
+def sink_sources(nodes: list[Node], loop: Loop | None = None) -> None:
     """Delay constants, splats and loads of inputs until they are needed, so that they hold no register idly."""
     waiting: dict[Value, Op] = {}
+    readers: dict[Value, list[Value]] = {}
     ordered: list[Node] = []
+    stepping = {each.param for each in loop.carried} if loop else set()
+    for op in (node for node in nodes if isinstance(node, Op) and isinstance(node.code, Form)):
+        stepping.update(op.value(position) for position, _ in layout(op.form).ties)
 
     def release(values: list[Value]) -> None:
         for value in values:
@@ -101,11 +112,18 @@ def sink_sources(nodes: list[Node]) -> None:
         if isinstance(node, Op) and _is_source(node):
             release([value for value in node.uses() if value.file == node.results[0].file])
             waiting[node.results[0]] = node
+            for value in node.uses():
+                if value in stepping:
+                    readers.setdefault(value, []).append(node.results[0])
             continue
-        release(uses_of(node))
+        used = uses_of(node)
+        release(used)
+        if isinstance(node, Op) and any(result.file == "R" for result in node.results):
+            # A pointer or counter can step in place only if its readers come first.
+            release([result for value in used for result in readers.pop(value, ())])
         ordered.append(node)
         if isinstance(node, Loop) and not node.scheduled:
-            sink_sources(node.body)
+            sink_sources(node.body, node)
     release(list(waiting))
     nodes[:] = ordered
 

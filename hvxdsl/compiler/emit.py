@@ -32,6 +32,7 @@ from hvxdsl.skel import Runtime
 
 _BAD_PARAMETER = 14
 _SP, _FP, _LR = 29, 30, 31
+_FIRST_MODIFIER = 6  # m0 is also c6.
 # A conditional jump reaches 64 KiB. Over a body with more operations than this, it may need an extender.
 _SURELY_NEAR = 4000
 
@@ -216,7 +217,7 @@ class _Emitter:
                 op.results[shape.results.index(operand)] if is_result else op.args[shape.args.index(operand)]
             )
             if isinstance(item, Value):
-                values.append(self.registers[item])
+                values.append(self.registers[item] + (_FIRST_MODIFIER if operand.file == "C" else 0))
             elif isinstance(item, Fixed):
                 values.append(self.registers[op.results[0]] if item.number is None else item.number)
             elif isinstance(item, int):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from hvxdsl.compiler.dependences import carried_sources
 from hvxdsl.compiler.ir import Carried, Loop, Op, defined_in, operations
 from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.compiler.modulo import Schedule
+from hvxdsl.compiler.problem import Schedule
 from hvxdsl.compiler.writer import Writer
 
 # A result of the body, and the iteration that makes it. Negative iterations are the initial values.

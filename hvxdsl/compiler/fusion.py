@@ -13,8 +13,8 @@ from hvxdsl.compiler.linear import Value
 from hvxdsl.compiler.resources import Contents, combine, item_of
 from hvxdsl.isa import Form
 
-_LOADS = ("V6_vL32b_ai", "V6_vL32b_pi")
-_STORES = ("V6_vS32b_ai", "V6_vS32b_pi")
+_LOADS = ("V6_vL32b_ai", "V6_vL32b_pi", "V6_vL32b_ppu")
+_STORES = ("V6_vS32b_ai", "V6_vS32b_pi", "V6_vS32b_ppu")
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class HoistingWriter(MachineWriter):
                     return level.known[key]
             depth = self.outermost_depth(op)
             self.levels[depth].known[key] = op.results
+            for value in op.results:
+                value.is_hoisted = depth < self.depth
         self.levels[depth].nodes.append(op)
         self.depths.update(dict.fromkeys(op.results, depth))
         return op.results

@@ -8,9 +8,10 @@ REGISTERS = {
     "R": (*range(16), 28, *range(16, 28)),
     "Q": tuple(range(4)),
     "P": tuple(range(4)),
+    "M": (0, 1),
 }
 CALLEE_SAVED = range(16, 28)
-_FEWEST = {"V": 8, "R": 8, "Q": 2, "P": 2}
+_FEWEST = {"V": 8, "R": 8, "Q": 2, "P": 2, "M": 2}
 
 
 class Limits:

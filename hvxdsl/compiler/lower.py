@@ -47,7 +47,7 @@ class _Lowerer(HoistingWriter):
                 assert after is not None
                 shell.carried.append(Carried(init, param, self.in_register(after), param.twin()))
             if self.streamed:
-                step_pointers(self, shell, self.streamed)
+                step_pointers(self, self.levels[-2].nodes, shell, self.streamed)
             shell.carried.append(Carried(zero, count, self.apply("A2_addi", count, 1), Value("R")))
         self.streamed = None
         self.bind(

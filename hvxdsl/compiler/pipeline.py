@@ -16,8 +16,8 @@ from hvxdsl.compiler.legalise import legalise
 from hvxdsl.compiler.limits import Limits
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.compiler.machine import MachineWriter
-from hvxdsl.compiler.modulo import Schedule
 from hvxdsl.compiler.planning import Plan, Planner
+from hvxdsl.compiler.problem import Schedule
 from hvxdsl.compiler.resources import forms_of, resource_bound
 
 State = list[Value | Linear | None]
@@ -49,10 +49,11 @@ class _Pipeliner(MachineWriter):
             super().visit_loop(loop)
             return
         trips, state = self.linear(loop.trips), self.initial_values(loop)
-        single = self.detached(loop, trips, state, 1)
-        copies = self.copies_to_make(single)
+        trial = self.detached(loop, trips, state, 1)
+        legalise(MachineWriter(), trial)
+        copies = self.copies_to_make(trial)
         if copies == 1:
-            state = self.overlap(single)
+            state = self.overlap(self.detached(loop, trips, state, 1))
         else:
             passes = self.floor_divide(trips, copies)
             state = self.overlap(self.detached(loop, passes, state, copies))

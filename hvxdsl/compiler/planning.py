@@ -10,10 +10,15 @@ from hvxdsl.compiler.dependences import Edge, carried_sources, loop_edges
 from hvxdsl.compiler.fusion import Units, fuse
 from hvxdsl.compiler.ir import Loop, free_values, layout, operations
 from hvxdsl.compiler.linear import Value
-from hvxdsl.compiler.modulo import FILES, Life, Problem, Schedule, search
+from hvxdsl.compiler.modulo import search
+from hvxdsl.compiler.problem import FILES, Life, Problem, Schedule
+from hvxdsl.compiler.squeeze import squeeze
 
 # Placements to try for each way of fusing, at the least interval and at longer ones.
-_FIRST_EFFORT, _LATER_EFFORT = 4000, 1200
+_FIRST_EFFORT, _LATER_EFFORT = 2000, 600
+# A schedule is squeezed, and squeezed again, if it lacks no more registers than these.
+_HOPES = (7, 2, 1, 1)
+_MOST_SQUEEZES = 6
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Planner:
         self.choices = {self.problem(units, edges): units for units in choices}
         self.least = {problem: problem.least_interval() for problem in self.choices}
         self.least_interval = min(self.least.values())
+        self.squeezes_left = _MOST_SQUEEZES
 
     def fused(self, edges: list[Edge], allowed: bool, use_cur: bool) -> Units:
         carried = {each.next for each in self.loop.carried}
@@ -76,21 +82,24 @@ class Planner:
 
     def at(self, interval: int) -> Plan | None:
         """The best plan found at an interval. It may need too many registers."""
-        effort = _FIRST_EFFORT if interval == self.least_interval else _LATER_EFFORT
-        best = None
+        is_least = interval == self.least_interval
+        best: tuple[Problem, Schedule] | None = None
         # Easy loops are settled by a quick look at each way of fusing.
-        for tries in (0, effort):
-            for problem, units in self.choices.items():
-                schedule = (
-                    search(problem, interval, self.registers, tries)
-                    if interval >= self.least[problem]
-                    else None
-                )
-                if schedule is not None and (best is None or schedule.cost < best.schedule.cost):
-                    best = Plan(units, schedule)
-                if best is not None and not any(best.schedule.excess):
-                    return best
-        return best
+        for effort in (0, _FIRST_EFFORT if is_least else _LATER_EFFORT):
+            for problem in (each for each in self.choices if self.least[each] <= interval):
+                schedule = search(problem, interval, self.registers, effort)
+                if schedule is not None and not any(schedule.excess):
+                    return Plan(self.choices[problem], schedule)
+                if schedule is not None and (best is None or schedule.cost < best[1].cost):
+                    best = problem, schedule
+        if best is None:
+            return None
+        problem, schedule = best
+        for attempt, hope in enumerate(_HOPES if is_least else _HOPES[:1]):
+            if 0 < sum(schedule.excess) <= hope and self.squeezes_left:
+                self.squeezes_left -= 1
+                schedule = squeeze(problem, schedule, self.registers, attempt)
+        return Plan(self.choices[problem], schedule)
 
     def longer_intervals(self) -> list[int]:
         """The intervals to back off to, up to the length of an iteration that overlaps nothing."""

@@ -31,6 +31,7 @@ from hvxdsl.isa import Form
 # The registers that a loop's carried values must leave for its temporaries.
 _HEADROOM = {"V": 6, "R": 6, "Q": 2, "P": 2}
 _NEVER = 1 << 30
+_LONGEST_RECIPE = 5
 
 
 def spill(nodes: list[Node], file: str, limits: Limits) -> Counter[Location | None]:
@@ -45,6 +46,26 @@ def spill(nodes: list[Node], file: str, limits: Limits) -> Counter[Location | No
     spiller.forget_measures()
     spiller.region(nodes, None, _Scope({}, limits.of(None)[file]))
     return spiller.spilled
+
+
+def _constants(nodes: list[Node]) -> dict[Value, Op]:
+    """The values that a few instructions can make from nothing. They are made again rather than stored."""
+    recipes: dict[Value, Op] = {}
+    lengths: dict[Value, int] = {}
+    for op in operations(nodes):
+        if (
+            isinstance(op.code, Form)
+            and len(op.results) == 1
+            and (op.access is None or op.access.buffer.content)
+        ):
+            length = 1 + sum(lengths.get(each, _NEVER) for each in op.uses())
+            # The files are spilled in turn, so a recipe may use only its own and those that come later.
+            if length <= _LONGEST_RECIPE and all(
+                each.file in ("R", "V" * (op.results[0].file != "R")) for each in op.uses()
+            ):
+                recipes[op.results[0]] = Op(op.code, op.results, op.args, op.location, op.access)
+                lengths[op.results[0]] = length
+    return recipes
 
 
 @dataclass
@@ -65,12 +86,7 @@ class _Spiller(MachineWriter):
         self.file, self.limits = file, limits
         self.slots: dict[Value, Slot] = {}
         self.spilled: Counter[Location | None] = Counter()
-        self.recipes: dict[Value, Op] = {}  # Constants, which are made again rather than stored.
-        for op in operations(nodes):
-            if isinstance(op.code, Form) and op.access is None and len(op.results) == 1:
-                sources = op.uses()
-                if all(each.file == "R" != op.results[0].file and each in self.recipes for each in sources):
-                    self.recipes[op.results[0]] = Op(op.code, op.results, op.args, op.location)
+        self.recipes = _constants(nodes)
         self.recent: set[Value] = set()  # Read by the next few operations.
         self.forget_measures()
 
@@ -111,8 +127,10 @@ class _Spiller(MachineWriter):
             elif node.code is Pseudo.FORK:
                 own = demand = _NEVER
             live.update(each for each in read if each not in outer)
-            borrowed = len(outer.intersection(read)) if isinstance(node, Op) else 0
+            borrowed = len(outer.intersection(read if isinstance(node, Op) else node.entry_uses()))
             own, demand = max(own, peak, len(live)), max(demand, peak, len(live) + borrowed)
+        entering = len(self.mine(loop.entry_uses()))
+        own, demand = max(own, entering), max(demand, entering)
         if loop.scheduled:
             own = demand = self.packet_peak(loop)
         self.peaks[loop] = own, demand
@@ -140,7 +158,7 @@ class _Spiller(MachineWriter):
     def remake(self, value: Value) -> Value:
         recipe = self.recipes[value]
         args = tuple(self.remake(each) if isinstance(each, Value) else each for each in recipe.args)
-        return self.add(Op(recipe.code, (value.twin(),), args, recipe.location))[0]
+        return self.add(Op(recipe.code, (value.twin(),), args, recipe.location, recipe.access))[0]
 
     def demote_carried(self, nodes: list[Node]) -> None:
         """Keep in memory the carried values that a loop has no room for."""
@@ -194,8 +212,9 @@ class _Spiller(MachineWriter):
             self.slots[value] = Slot()
             scope.stored.append(value)
             self.store(name, self.slots[value])
-            # Scalars that wait on the stack while an inner loop runs cost next to nothing.
-            if note and (self.file == "V" or (scope.loop is not None and scope.loop.is_innermost)):
+            # Outside innermost loops, reloading a scalar or a hoisted value costs next to nothing.
+            is_hot = scope.loop is not None and scope.loop.is_innermost
+            if note and (is_hot or (self.file in "VQ" and not value.is_hoisted)):
                 self.spilled[self.location if scope.loop is None else scope.loop.location] += 1
 
     def make_room(self, scope: _Scope, wanted: int, kept: Collection[Value], limit: int) -> None:
@@ -213,8 +232,11 @@ class _Spiller(MachineWriter):
     def fetch(self, scope: _Scope, values: Collection[Value]) -> None:
         for value in values:
             if value not in scope.resident:
-                self.make_room(scope, 2 if value.qfloat else 1, values, scope.limit)
                 is_constant = value in self.recipes
+                temporaries = (
+                    len(self.mine(self.recipes[value].uses())) if is_constant else 1 + bool(value.qfloat)
+                )
+                self.make_room(scope, max(temporaries, 1), values, scope.limit)
                 scope.resident[value] = (
                     self.remake(value) if is_constant else self.load(value, self.slots[value])
                 )
