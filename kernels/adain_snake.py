@@ -55,7 +55,7 @@ def adain_snake_pass(
     solid = hx.where(count == extent.length, extent.length // lanes * lanes, 0)
     sampled = (solid + PIVOT_STRIDE * lanes - 1) // (PIVOT_STRIDE * lanes) * lanes + count - solid
     per_sample, per_frame = (1.0 / hx.maximum(n, 1).astype(hx.f32) for n in (sampled, count))
-    for c in k.parallel(channels):
+    for c in k.parallel(channels, peel=False):
         k.prefetch(source, c + 1, 0, count=frames)
         row = Row(k, source.at(c), extent, solid)
         mean, variance = statistics(k, row, per_sample, per_frame)

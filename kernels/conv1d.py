@@ -30,7 +30,7 @@ def conv1d(
     dilation: int = 1,
     dtype: hx.DType = hx.f32,
     method: str = "auto",
-    tile: int = 3,
+    tile: int | None = None,
 ) -> None:
     """Convolve the valid frames with "same" zero padding. Sums are f32 whatever the type."""
     require_shape(frames, in_channels=in_channels, out_channels=out_channels)

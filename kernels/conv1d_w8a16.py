@@ -7,15 +7,16 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.kernels.checks import MAX_FRAMES, Array, masked, require_odd_taps, require_range, require_shape
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.direct import Blocks
+from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, raw_windows
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
 from hvxdsl.kernels.requantise import WideSum, scale_and_round, scale_and_round_reference
-from hvxdsl.kernels.tiles import GROUP, Filter, Tile, add_tap, pack_weights, tiles
+from hvxdsl.kernels.tiles import GROUP, Filter, Tile, Weights, add_tap, tiles
 
 # A full-scale term is 2^22, so an i32 holds the sum of 511. This many pairs of them are safe.
 SAFE_PAIRS = 255
 MAX_TERMS = 1 << 16
+BLOCK_BYTES = 192 * 1024
 
 
 @hx.kernel(choices={"tile": (2, 3, 4, 5)})
@@ -61,33 +62,34 @@ def conv1d_w8a16(
         return (even | odd << 8) * 0x1_0001
 
     conv = Filter(out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None)
-    blocks = Blocks.fitting(conv, frames, tile)
-    weights = pack_weights(k, Workspace(k), conv, hx.i32)
-    block = k.scratch(hx.i32, (pairs, (blocks.vectors + 1) * LANES), per_thread=True)
+    blocks = Blocks.fitting(conv, frames, tile, BLOCK_BYTES)
+    weights = Weights(k, Workspace(k), conv, hx.i32, once=frames <= blocks.step)
+    inputs = k.scratch(hx.i32, (pairs, (blocks.vectors + 1) * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
     low, coarse = (k.scratch(hx.i32, (runs, GROUP, reach), per_thread=True) for _ in range(2))
 
     clear_tail(k, y, extent.length)
-    for start, outputs, vectors in blocks.each(k, extent.length):
-        first = start - conv.lead * conv.dilation
-        k.prefetch(x, 0, first, count=blocks.vectors * LANES, rows=in_channels)
-        for t in k.range(0, vectors * LANES, 2 * LANES, peel=False):
+    for block in blocks.each(k, extent.length, conv.groups):
+        first = block.start - conv.lead * conv.dilation
+        for t in k.range(0, block.vectors * LANES, 2 * LANES, peel=False):
+            k.prefetch(x, 0, first + t + 2 * LANES, count=2 * LANES, rows=in_channels)
             for pair in k.range(pairs):
                 even, odd = (raw_windows(x, channel(i), first + t, 1)[0] for i in (2 * pair, 2 * pair + 1))
                 for j, both in zip((0, LANES), hx.interleave(even, odd), strict=True):
-                    block.vector[pair, t + j] = extent.keep(k, first + t + j, both.bitcast(hx.i32))
+                    inputs.vector[pair, t + j] = extent.keep(k, first + t + j, both.bitcast(hx.i32))
 
-        for group in k.range(conv.groups):
+        for group in k.range(*block.groups, peel=False):
+            packed = weights.of(group)
             for done in k.range(taps):
                 is_first = None if taps == 1 else done == 0
                 for run in k.range(runs):
-                    for each in tiles(k, vectors, tile):
-                        sums = _multiply(k, weights.at(group, taps - 1 - done), block, run, run_pairs, each)
+                    for each in tiles(k, block.vectors, tile):
+                        sums = _multiply(k, packed.at(taps - 1 - done), inputs, run, run_pairs, each)
                         tops = [[value >> 16 for value in values] for values in sums]
                         add_tap(low.at(run), each, sums, conv.dilation, is_first)
                         add_tap(coarse.at(run), each, tops, conv.dilation, is_first)
 
-            for t in k.range(0, outputs, 2 * LANES, peel=False):
+            for t in k.range(0, block.frames, 2 * LANES, peel=False):
                 for row, o in conv.channels_of(k, group):
                     results = []
                     for j in (0, LANES):
@@ -96,7 +98,7 @@ def conv1d_w8a16(
                             at = (index, row, t + j)
                             total = WideSum(total.low + low.vector[at], total.coarse + coarse.vector[at])
                         results.append(scale_and_round(k, total, scale[o]))
-                    Sink(y, extent).write_part(k, o, start + t, results, outputs - t)
+                    Sink(y, extent).write_part(k, o, block.start + t, results, block.frames - t)
 
 
 def _multiply(

@@ -36,7 +36,7 @@ def conv_transpose1d(
     output_padding: int = 0,
     groups: int = 1,
     method: str = "auto",
-    tile: int = 3,
+    tile: int | None = None,
 ) -> None:
     """Upsample by a transposed convolution, as PyTorch defines it."""
     require_shape(frames, in_channels=in_channels, out_channels=out_channels, groups=groups)
@@ -93,7 +93,7 @@ def _dense(
     conv = Filter(rows, in_channels, phase_taps, phase_taps - 1, 1, weight, bias=lambda row: b[row // stride])
     phases = k.scratch(hx.f32, (rows, ceil_div(sink.tensor.shape[1] + padding, stride)))
     convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride)
-    for q in k.parallel(0, (length + stride - 1) // stride, LANES):
+    for q in k.parallel(0, (length + stride - 1) // stride, LANES, peel=False):
         k.prefetch(phases, 0, q + LANES, count=LANES, rows=rows)
         for o in k.range(out_channels):
             uncut = (divmod(p + padding, stride) for p in range(stride))
@@ -115,7 +115,7 @@ def _grouped(
     in_channels, group_outputs, taps = w.shape
     out_channels = sink.tensor.shape[0]
     group_inputs = in_channels * group_outputs // out_channels
-    for q in k.parallel(0, (length + stride - 1) // stride, LANES):
+    for q in k.parallel(0, (length + stride - 1) // stride, LANES, peel=False):
         source.prefetch(k, q + LANES, LANES, range(in_channels))
         for o in k.range(out_channels):
             phases = [k.var(hx.f32, b[o]) for _ in range(stride)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import hvxdsl as hx
 from hvxdsl.kernels import winograd
 from hvxdsl.kernels.checks import require_choice, require_range
-from hvxdsl.kernels.direct import Blocks, convolve_direct
+from hvxdsl.kernels.blocks import Blocks
+from hvxdsl.kernels.direct import BLOCK_BYTES, convolve_direct
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
 from hvxdsl.kernels.tiles import GROUP, Filter
@@ -19,22 +20,23 @@ MAX_PHASES = 64
 
 @dataclass(frozen=True)
 class Convolver:
-    """Records f32 convolutions by one method, with `tile` vectors of time in a register tile."""
+    """Records f32 convolutions by one method, with `tile` vectors of time in a register tile, if given."""
 
     k: hx.Builder
     workspace: Workspace
     method: str
-    tile: int
+    tile: int | None
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("auto", *METHODS))
-        require_range(2, 6, tile=self.tile)
+        if self.tile is not None:
+            require_range(2, 6, tile=self.tile)
 
     def __call__(self, conv: Filter, source: Source, sink: Sink, length: hx.Scalar) -> None:
         """Write the first `length` frames of `sink`."""
         # A tap that is a whole row away meets only zeros, however much further it is.
         conv = replace(conv, dilation=1 if conv.taps == 1 else min(conv.dilation, source.tensor.shape[1]))
-        method = self._fastest(conv, sink.tensor) if self.method == "auto" else self.method
+        method = self._fastest(conv, sink.tensor.shape[1]) if self.method == "auto" else self.method
         if method != "direct" and conv.dilation > 1:
             replace(self, method=method)._by_phases(conv, source, sink, length)
         elif method == "winograd" and conv.taps > 1:
@@ -42,9 +44,13 @@ class Convolver:
                 # Its slabs add up in the output, which must not be narrowed until they all have.
                 self._by_phases(conv, source, sink, length)
             else:
-                winograd.convolve_winograd(self.k, self.workspace, conv, source, sink, length, self.tile)
+                tile = self._tile(method, conv)
+                winograd.convolve_winograd(self.k, self.workspace, conv, source, sink, length, tile)
         else:
-            convolve_direct(self.k, self.workspace, conv, source, sink, length, self.tile)
+            convolve_direct(self.k, self.workspace, conv, source, sink, length, self._tile("direct", conv))
+
+    def _tile(self, method: str, conv: Filter) -> int:
+        return self.tile or (winograd.widest_cached_tile(conv) if method == "winograd" else 4)
 
     def _by_phases(self, conv: Filter, source: Source, sink: Sink, length: hx.Scalar) -> None:
         """Frames p, p + d, p + 2d... meet only each other, so each such phase is a convolution of dilation 1.
@@ -59,7 +65,7 @@ class Convolver:
         convolved = self.workspace.get("convolved", hx.f32, (conv.out_channels, capacity))
         per_phase = (length + phases - 1) // phases
         pitch = (per_phase + conv.lead + LANES - 1) // LANES * LANES
-        for q in k.parallel(0, pitch, LANES):
+        for q in k.parallel(0, pitch, LANES, peel=False):
             source.prefetch(k, (q + LANES) * phases, phases * LANES, range(conv.in_channels))
             for i in k.range(conv.in_channels):
                 for p, phase in enumerate(deinterleave(k, source.read(k, i, q * phases, phases))):
@@ -67,24 +73,24 @@ class Convolver:
         self(
             replace(conv, dilation=1), Source(split, Extent(phases * pitch)), Sink(convolved), phases * pitch
         )
-        for q in k.parallel(0, per_phase, LANES):
+        for q in k.parallel(0, per_phase, LANES, peel=False):
             for o in k.range(conv.out_channels):
                 merged = interleave(k, [convolved.vector[o, p * pitch + q] for p in range(phases)])
                 sink.write(k, o, q * phases, merged)
 
-    def _fastest(self, conv: Filter, output: hx.Tensor) -> str:
+    def _fastest(self, conv: Filter, frames: int) -> str:
         methods = ["direct"]
-        if conv.dilation <= 8:
+        # Both of these grow in code: with the number of phases, and with the number of slabs.
+        if conv.dilation <= 16:
             methods.append("phases")
-            # Winograd's rounding errors would turn exact f16 zeros into denormals; its slabs are unrolled.
-            if output.dtype == hx.f32 and conv.taps > 1 and conv.in_channels <= 8 * winograd.SLAB_CHANNELS:
+            if conv.taps > 1 and conv.in_channels <= 8 * winograd.SLAB_CHANNELS:
                 methods.append("winograd")
-        return min(methods, key=lambda method: self._packets(method, conv, output.shape[1]))
+        return min(methods, key=lambda method: self._packets(method, conv, frames))
 
     def _packets(self, method: str, conv: Filter, frames: int) -> float:
         """An estimate, good enough to rank the methods. `hvx tune` measures them."""
         inputs, outputs = conv.in_channels, conv.groups * GROUP
-        packets = 0.0
+        packets, tile = 0.0, self._tile(method, conv)
         if method != "direct" and conv.dilation > 1:
             frames = conv.dilation * _phase_pitch(conv, frames)
             packets += frames / LANES * 2 * (inputs + outputs + 20)
@@ -92,16 +98,16 @@ class Convolver:
         if method == "winograd":
             pieces, piece_taps = winograd.shape_of(conv.taps)
             slabs = ceil_div(inputs, winograd.SLAB_CHANNELS)
-            blocks = Blocks(self.tile * winograd.OUTPUTS, (pieces - 1) * winograd.OUTPUTS)
+            blocks = winograd.blocks_for(conv.taps, tile)
             products, span = pieces * (piece_taps + 3), winograd.SPAN
             per_vector = (products * (inputs * 1.02 + 4 * slabs) + 45 * slabs) * outputs + 30 * inputs
         else:
-            blocks, span = Blocks.fitting(conv, frames, self.tile), LANES
+            blocks, span = Blocks.fitting(conv, frames, tile, BLOCK_BYTES), LANES
             per_vector = (conv.taps * (inputs + 5) + 10) * outputs + 2 * inputs
         whole, rest = divmod(frames, blocks.step)
         last = ceil_div(rest + blocks.overlap, span) if rest else 0
-        # Vectors that do not fill a register tile cost a third as much again.
-        return packets + per_vector * (whole * blocks.vectors * LANES / span + last + last % self.tile / 3)
+        # Vectors that do not fill a register tile cost a sixth more.
+        return packets + per_vector * (whole * blocks.vectors * LANES / span + last + last % tile / 6)
 
 
 def _phase_pitch(conv: Filter, frames: int) -> int:

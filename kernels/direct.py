@@ -2,42 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import hvxdsl as hx
+from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.frames import Sink, Source, Workspace
-from hvxdsl.kernels.lanes import LANES, ceil_div
-from hvxdsl.kernels.tiles import GROUP, Filter, add_tap, multiply, pack_weights, tiles
+from hvxdsl.kernels.lanes import LANES
+from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
-# Half of a 512 KiB cache: while a block is copied in, the frames that it comes from need as much again.
-BLOCK_BYTES = 256 * 1024
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """Time, cut into blocks of input that overlap by the filter's reach."""
-
-    vectors: int
-    overlap: int
-
-    @staticmethod
-    def fitting(conv: Filter, frames: int, tile: int, budget: int = BLOCK_BYTES) -> Blocks:
-        overlap = (conv.taps - 1) * conv.dilation
-        cached = budget // (128 * conv.in_channels)
-        # If the two conflict, a block that is mostly overlap is worse than one that misses the cache.
-        vectors = max(min(cached, 64) // tile, ceil_div(4 * overlap + 1, LANES * tile)) * tile
-        return Blocks(min(vectors, ceil_div(frames + overlap, LANES * tile) * tile), overlap)
-
-    @property
-    def step(self) -> int:
-        return self.vectors * LANES - self.overlap
-
-    def each(self, k: hx.Builder, length: hx.Scalar) -> Iterator[tuple[hx.Scalar, hx.Scalar, hx.Scalar]]:
-        """A parallel loop that gives a block's first output frame, its outputs, and its vectors of input."""
-        for start in k.parallel(0, length, self.step):
-            frames = hx.minimum(length - start, self.step)
-            yield start, frames, (frames + self.overlap + LANES - 1) // LANES
+# Under half of a 512 KiB cache: while a block is copied in, the frames that it comes from need as much again.
+BLOCK_BYTES = 240 * 1024
 
 
 def convolve_direct(
@@ -49,27 +21,41 @@ def convolve_direct(
     length: hx.Scalar,
     tile: int,
 ) -> None:
-    blocks = Blocks.fitting(conv, sink.tensor.shape[1], tile)
-    weights = pack_weights(k, workspace, conv, hx.f32)
-    block = workspace.get("block", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
+    capacity, lanes = sink.tensor.shape[1], sink.tensor.dtype.lanes
+    blocks = Blocks.fitting(conv, capacity, tile, BLOCK_BYTES)
+    weights = Weights(k, workspace, conv, hx.f32, once=capacity <= blocks.step)
+    inputs = workspace.get("inputs", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
     partial = workspace.get("partial", hx.f32, (GROUP, reach), per_thread=True)
-    lanes = sink.tensor.dtype.lanes
-    for start, frames, vectors in blocks.each(k, length):
-        first = start - conv.lead * conv.dilation
-        source.prefetch(k, first, blocks.vectors * LANES, range(conv.in_channels))
-        for vector in k.range(vectors, peel=False):
+    tidy = _without_noise if source.tensor.dtype == hx.f16 else lambda value: value
+
+    for block in blocks.each(k, length, conv.groups):
+        first = block.start - conv.lead * conv.dilation
+        for t in k.range(0, block.vectors * LANES, LANES, peel=False):
+            source.prefetch(k, first + t + LANES, LANES, range(conv.in_channels))
             for i in k.range(conv.in_channels):
-                (block.vector[i, vector * LANES],) = source.read(k, i, first + vector * LANES, 1)
-        for group in k.range(conv.groups):
+                (inputs.vector[i, t],) = source.read(k, i, first + t, 1)
+
+        for group in k.range(*block.groups, peel=False):
+            taps = weights.of(group)
             for done in k.range(conv.taps):
-                is_first = None if conv.taps == 1 else done == 0
-                for each in tiles(k, vectors, tile):
-                    sums = multiply(k, weights.at(group, conv.taps - 1 - done), block, each)
-                    add_tap(partial, each, sums, conv.dilation, is_first)
-            for t in k.range(0, frames, lanes, peel=False):
+                for each in tiles(k, block.vectors, tile):
+                    sums = multiply(k, taps.at(conv.taps - 1 - done), inputs, each)
+                    is_first = None if conv.taps == 1 else done == 0
+                    add_tap(partial, each, sums, conv.dilation, is_first, tidy)
+
+            for t in k.range(0, block.frames, lanes, peel=False):
                 for row, o in conv.channels_of(k, group):
                     values = [partial.vector[row, t + j] for j in range(0, lanes, LANES)]
                     if conv.bias is not None:
                         values = [value + conv.bias(o) for value in values]
-                    sink.write_part(k, o, start + t, values, frames - t)
+                    sink.write_part(k, o, block.start + t, values, block.frames - t)
+
+
+def _without_noise(value: hx.Vector) -> hx.Vector:
+    """Round to 20 bits, still nine more than f16 has.
+
+    qfloat disturbs the last bits even of exact results, so taps that should cancel would leave a denormal.
+    """
+    rounded: hx.Vector = (value.bitcast(hx.i32) + 8) & -16
+    return rounded.bitcast(hx.f32)

@@ -23,7 +23,7 @@ class Extent:
 
     def valid(self, k: hx.Builder, t: Index) -> hx.Predicate:
         """The valid ones of 32 frames from any `t`."""
-        return k.valid(t, self.length) if self.mask is None else self.mask.window(t) > 0.0
+        return k.valid(t, self.length) if self.mask is None else self.mask.valid(t)
 
     def keep(self, k: hx.Builder, t: Index, value: hx.Vector) -> hx.Vector:
         """Zero the invalid lanes. A loop can hold many masks as vectors, but only four as predicates."""

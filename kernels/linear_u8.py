@@ -36,7 +36,7 @@ def linear_u8(
     factor = k.table(np.array([scale], np.float32))
 
     y.vector[(units - 1) // 128 * 128] = k.splat(hx.u8, 0)
-    for first in k.parallel(0, units, LANES):
+    for first in k.parallel(0, units, LANES, peel=False):
         k.prefetch(w, first + LANES, 0, count=inputs, rows=LANES)
         total = WideSum.of(b.vector[first])
         for start in range(0, inputs, SAFE_TERMS):

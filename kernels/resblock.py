@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 
 @hx.kernel(choices={"method": ("direct", "winograd"), "tile": TILES})
 def r0sub0(
-    k: hx.Builder, channels: int = 128, frames: int = 7681, method: str = "auto", tile: int = 3
+    k: hx.Builder, channels: int = 128, frames: int = 7681, method: str = "auto", tile: int | None = None
 ) -> None:
     """Twice AdaIN, Snake and a 3-tap convolution, then the residual: a third of a resblock."""
     require_shape(frames, channels=channels)
@@ -43,7 +43,12 @@ def r0sub0(
 
 @hx.kernel(choices={"method": METHODS, "tile": TILES})
 def resblock(
-    k: hx.Builder, channels: int = 128, frames: int = 7681, taps: int = 3, method: str = "auto", tile: int = 3
+    k: hx.Builder,
+    channels: int = 128,
+    frames: int = 7681,
+    taps: int = 3,
+    method: str = "auto",
+    tile: int | None = None,
 ) -> None:
     """A whole residual block: three sub-iterations, with dilations 1, 3 and 5."""
     require_shape(frames, channels=channels)

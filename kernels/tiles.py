@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -38,18 +39,41 @@ class Filter:
             yield row, group * GROUP + row
 
 
-def pack_weights(k: hx.Builder, workspace: Workspace, conv: Filter, dtype: hx.DType) -> hx.Tensor:
-    """Copy the weights to [group, tap, input * GROUP + row], the order in which tiles use them."""
-    packed = workspace.get("weights", dtype, (conv.groups, conv.taps, conv.in_channels * GROUP))
-    for group in k.parallel(conv.groups):
+class Weights:
+    """A filter's weights, copied to [tap, input * GROUP + row] for each group, the order of their use.
+
+    If they are used only `once`, each group is packed when its turn comes, and never leaves the cache.
+    """
+
+    def __init__(
+        self, k: hx.Builder, workspace: Workspace, conv: Filter, dtype: hx.DType, once: bool
+    ) -> None:
+        self._k, self._conv, self._once = k, conv, once
+        shape = (conv.taps, conv.in_channels * GROUP)
+        if once:
+            self._packed = workspace.get("group", dtype, shape, per_thread=True).padded()
+        else:
+            self._packed = workspace.get("weights", dtype, (conv.groups, *shape)).padded()
+            for group in k.parallel(conv.groups, peel=False):
+                self._pack(group, self._packed.at(group))
+
+    def of(self, group: hx.Scalar) -> hx.Tensor:
+        if self._once:
+            self._pack(group, self._packed)
+            return self._packed
+        floats = math.prod(self._packed.shape[1:])
+        self._k.prefetch(self._packed.view((self._conv.groups, floats)), group + 1, 0, count=floats)
+        return self._packed.at(group)
+
+    def _pack(self, group: hx.Scalar, packed: hx.Tensor) -> None:
+        k, conv = self._k, self._conv
         outputs = [group * GROUP + row for row in range(GROUP)]
         if conv.out_channels % GROUP:
             outputs = [hx.minimum(o, conv.out_channels - 1) for o in outputs]
         for tap in k.range(conv.taps):
             for i in k.range(conv.in_channels):
                 for row, o in enumerate(outputs):
-                    packed[group, tap, i * GROUP + row] = conv.weight(o, i, tap)
-    return packed.padded()
+                    packed[tap, i * GROUP + row] = conv.weight(o, i, tap)
 
 
 @dataclass(frozen=True)
@@ -61,7 +85,7 @@ class Tile:
 
 
 def tiles(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[Tile]:
-    """Loops on the DSP that cover a group with tiles `width` vectors wide, then what is left with tall ones."""
+    """Loops on the DSP that cover a group with tiles `width` vectors wide, and the rest with tall ones."""
     whole = vectors // width * width
     for vector in k.range(0, whole, width, peel=False):
         for row in k.range(0, GROUP, ROWS, peel=False):
@@ -92,16 +116,22 @@ def multiply(k: hx.Builder, weights: hx.Tensor, x: hx.Tensor, tile: Tile) -> lis
 
 
 def add_tap(
-    partial: hx.Tensor, tile: Tile, sums: list[list[hx.Vector]], spacing: int, is_first: hx.Condition | None
+    partial: hx.Tensor,
+    tile: Tile,
+    sums: list[list[hx.Vector]],
+    spacing: int,
+    is_first: hx.Condition | None,
+    tidy: Callable[[hx.Vector], hx.Vector] = lambda value: value,
 ) -> None:
     """partial[row, t] = sums + partial[row, t + spacing].
 
     Taking the taps last to first, this is Horner's rule in time. It shifts each sum once, where shifting
     the inputs would cost a permute for every input channel. `is_first` is None if there is only one tap.
+    `tidy` is applied to what is added and to what is stored.
     """
     for row, values in zip(tile.rows, sums, strict=True):
         if is_first is not None:
             later = [partial.window(row, t + spacing) for t in tile.frames]
-            values = [new + hx.where(is_first, 0, old) for new, old in zip(values, later, strict=True)]
+            values = [tidy(new) + hx.where(is_first, 0, old) for new, old in zip(values, later, strict=True)]
         for t, value in zip(tile.frames, values, strict=True):
-            partial.vector[row, t] = value
+            partial.vector[row, t] = tidy(value)

@@ -21,7 +21,7 @@ def upsample_nearest(k: hx.Builder, channels: int = 512, frames: int = 1280, fac
     length = extent.length * factor
     clear_tail(k, y, length)
     controls = control_table(k, (np.arange(factor * LANES) // factor).reshape(factor, LANES).tolist())
-    for t in k.parallel(0, extent.length, LANES):
+    for t in k.parallel(0, extent.length, LANES, peel=False):
         k.prefetch(x, 0, t + LANES, count=LANES, rows=channels)
         for part in k.range(hx.minimum((length - t * factor + LANES - 1) // LANES, factor)):
             for c in k.range(channels):

@@ -17,16 +17,17 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 import hvxdsl as hx
-from hvxdsl.kernels.direct import Blocks
+from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.frames import Sink, Source, Workspace
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
-from hvxdsl.kernels.tiles import GROUP, Filter, add_tap, multiply, pack_weights, tiles
+from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
 OUTPUTS = 4
 SPAN = OUTPUTS * LANES  # The frames in one vector of tiles.
-POINTS = (0, 1, -1, 2, -2, 0.5)  # The first r + 2 of these, and infinity.
-# The transformed inputs of this many channels, three vectors wide, fill most of a 512 KiB cache.
-SLAB_CHANNELS = 128
+# For each r. Infinity is one more.
+POINTS = {2: (1, -1, 0.5, -0.5), 3: (1, -1, 2, -2, 0), 4: (1, -1, 2, -2, 0.5, -0.5)}
+CACHED_VECTORS = 480 * 1024 // 128
+SLAB_CHANNELS = 128  # With more, even the narrowest tile's block would not stay in a 512 KiB cache.
 
 Matrix = list[list[float]]
 
@@ -41,7 +42,7 @@ class Transforms:
 
     @staticmethod
     def for_taps(taps: int) -> Transforms:
-        points = POINTS[: taps + OUTPUTS - 2]
+        points = POINTS[taps]
         others = [[q for q in points if q != p] for p in points]
         inputs = [[*polyfromroots(roots), 0] for roots in others] + [[*polyfromroots(points)]]
         weights = [
@@ -54,26 +55,38 @@ class Transforms:
 
 def apply(matrix: Matrix, vectors: Sequence[hx.Vector]) -> list[hx.Vector]:
     """The product of a constant matrix and a column of vectors."""
-
-    def weighted_sum(terms: list[tuple[float, hx.Vector]]) -> hx.Vector:
-        return functools.reduce(operator.add, [v if factor == 1 else v * factor for factor, v in terms])
-
     results = []
     for row in matrix:
-        # The rows of points p and -p differ only in the sign of their odd terms, so the halves are shared.
-        even, odd = ([(f, v) for f, v in list(zip(row, vectors, strict=True))[at::2] if f] for at in (0, 1))
-        if even and odd and odd[-1][0] < 0:
-            results.append(weighted_sum(even) - weighted_sum([(-f, v) for f, v in odd]))
+        # The rows of points p and -p differ only in the sign of their odd or their even terms. With that
+        # sign taken out, the compiler finds the same halves in both.
+        added, subtracted = [], []
+        for half in (0, 1):
+            terms = [(f, vector) for f, vector in zip(row[half::2], vectors[half::2], strict=True) if f]
+            if terms:
+                sign = math.copysign(1, terms[-1][0])
+                scaled = [vector if f == sign else vector * (f * sign) for f, vector in terms]
+                (added if sign > 0 else subtracted).append(functools.reduce(operator.add, scaled))
+        if added:
+            results.append(functools.reduce(operator.sub, subtracted, functools.reduce(operator.add, added)))
         else:
-            results.append(
-                functools.reduce(operator.add, [weighted_sum(half) for half in (even, odd) if half])
-            )
+            results.append(-functools.reduce(operator.add, subtracted))
     return results
 
 
 def shape_of(taps: int) -> tuple[int, int]:
     """The number of pieces that a filter is cut into, and the taps in each."""
     return ceil_div(taps, OUTPUTS), min(taps, OUTPUTS)
+
+
+def widest_cached_tile(conv: Filter) -> int:
+    """A block is one tile wide. Its transformed inputs and the frames behind them should share the cache."""
+    per_channel = CACHED_VECTORS // min(conv.in_channels, SLAB_CHANNELS)
+    points = shape_of(conv.taps)[1] + OUTPUTS - 1
+    return min(max((per_channel - 2) // (points + OUTPUTS), 2), 4)
+
+
+def blocks_for(taps: int, tile: int) -> Blocks:
+    return Blocks(tile * OUTPUTS, (shape_of(taps)[0] - 1) * OUTPUTS)
 
 
 def convolve_winograd(
@@ -109,49 +122,49 @@ def _convolve_slab(
     slab = replace(
         conv, in_channels=len(channels), weight=lambda o, i, tap: conv.weight(o, channels.start + i, tap)
     )
-    weights = pack_weights(k, workspace, slab, hx.f32)
+    blocks = blocks_for(conv.taps, tile)
+    weights = Weights(k, workspace, slab, hx.f32, once=sink.tensor.shape[1] <= blocks.step)
     inputs = workspace.get("inputs", hx.f32, (points, len(channels), tile * LANES), per_thread=True)
     # Transformed weights would be twice as much to fetch for every block, so they are made on the spot.
-    piece_weights = workspace.get("piece", hx.f32, (points, weights.shape[2]), per_thread=True)
+    piece = workspace.get("piece", hx.f32, (points, len(channels) * GROUP), per_thread=True).padded()
     products = workspace.get("products", hx.f32, (points, GROUP, (tile + 1) * LANES), per_thread=True)
 
-    blocks = Blocks(tile * OUTPUTS, (pieces - 1) * OUTPUTS)
-    for start, frames, input_vectors in blocks.each(k, length):
-        vectors = (input_vectors + OUTPUTS - 1) // OUTPUTS
-        source.prefetch(k, start - conv.lead, tile * SPAN + piece_taps, channels)
+    for block in blocks.each(k, length, conv.groups):
+        vectors = (block.vectors + OUTPUTS - 1) // OUTPUTS
         for vector in k.range(vectors, peel=False):
+            t = block.start - conv.lead + vector * SPAN
+            source.prefetch(k, t, SPAN + piece_taps - 1, channels)
             for i in k.range(len(channels)):
-                *whole, after = source.read(
-                    k, channels.start + i, start - conv.lead + vector * SPAN, OUTPUTS + 1
-                )
+                *whole, after = source.read(k, channels.start + i, t, OUTPUTS + 1)
                 x = deinterleave(k, whole)
                 x += [hx.shift_lanes(x[j], hx.rotate_lanes(after, j), 1) for j in range(piece_taps - 1)]
                 for point, value in enumerate(apply(transforms.inputs, x)):
                     inputs.vector[point, i, vector * LANES] = value
 
-        for group in k.range(conv.groups):
+        for group in k.range(*block.groups, peel=False):
+            taps = weights.of(group)
             for done in k.range(pieces):
                 first_tap = (pieces - 1 - done) * OUTPUTS
-                for at in k.range(0, weights.shape[2], LANES):
-                    w = [_tap_or_zero(weights.at(group), first_tap + tap, at) for tap in range(piece_taps)]
+                for at in k.range(0, piece.shape[1], LANES):
+                    w = [_tap_or_zero(taps, first_tap + tap, at) for tap in range(piece_taps)]
                     for point, value in enumerate(apply(transforms.weights, w)):
-                        piece_weights.vector[point, at] = value
+                        piece.vector[point, at] = value
                 for p in k.range(points):
                     for each in tiles(k, vectors, tile):
-                        sums = multiply(k, piece_weights.at(p), inputs.at(p), each)
+                        sums = multiply(k, piece.at(p), inputs.at(p), each)
                         add_tap(products.at(p), each, sums, 1, None if pieces == 1 else done == 0)
 
-            for vector in k.range((frames + SPAN - 1) // SPAN, peel=False):
+            for vector in k.range((block.frames + SPAN - 1) // SPAN, peel=False):
                 for row, o in conv.channels_of(k, group):
                     m = [products.vector[point, row, vector * LANES] for point in range(points)]
                     if conv.bias is not None:
-                        # Every power of the point 1 is 1, so a bias there reaches all four outputs.
-                        m[POINTS.index(1)] += conv.bias(o)
+                        # The first point is 1, as are all its powers, so a bias there reaches every output.
+                        m[0] += conv.bias(o)
                     y = interleave(k, apply(transforms.outputs, m))
                     if pieces == 1:
-                        sink.write(k, o, start + vector * SPAN, y)
+                        sink.write(k, o, block.start + vector * SPAN, y)
                     else:
-                        sink.write_part(k, o, start + vector * SPAN, y, frames - vector * SPAN)
+                        sink.write_part(k, o, block.start + vector * SPAN, y, block.frames - vector * SPAN)
 
 
 def _tap_or_zero(weights: hx.Tensor, tap: hx.Scalar, at: hx.Scalar) -> hx.Vector:
