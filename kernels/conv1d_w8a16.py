@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 import hvxdsl as hx
+from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.checks import MAX_FRAMES, Array, masked, require_odd_taps, require_range, require_shape
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, raw_windows
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
 from hvxdsl.kernels.requantise import WideSum, scale_and_round, scale_and_round_reference

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import hvxdsl as hx
 from hvxdsl.kernels import winograd
-from hvxdsl.kernels.checks import require_choice, require_range
 from hvxdsl.kernels.blocks import Blocks
+from hvxdsl.kernels.checks import require_choice, require_range
 from hvxdsl.kernels.direct import BLOCK_BYTES, convolve_direct
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 import hvxdsl as hx
 from hvxdsl.kernels.checks import Array
 
+__all__ = ["quantise_activations", "quantise_w8a16", "style_tables"]
+
 
 def style_tables(style: ArrayLike, fc_weight: ArrayLike, fc_bias: ArrayLike) -> tuple[Array, Array]:
     """A voice's (gamma, beta), each [..., channels], from AdaIN's linear layer.

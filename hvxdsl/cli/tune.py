@@ -124,7 +124,7 @@ def _passes(kernel: Kernel, candidate: Candidate, ieee_fp: bool, path: str | Non
 
 
 def _table(candidates: list[Candidate]) -> Table:
-    table = Table(*map(Text, candidates[0].choices), box=None, pad_edge=False)
+    table = Table(*candidates[0].choices, box=None, pad_edge=False)
     table.add_column("modelled cycles", justify="right")
     table.add_column("")
     for each in candidates:
