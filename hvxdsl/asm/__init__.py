@@ -5,7 +5,7 @@ from hvxdsl.asm.decode import DecodedPacket, decode_packet
 from hvxdsl.asm.diagnostics import AssemblyError, Diagnostic
 from hvxdsl.asm.disassembler import disassemble
 from hvxdsl.asm.objectfile import ObjectFile
-from hvxdsl.asm.packet import fits
+from hvxdsl.asm.packet import fits as fits
 
 __all__ = [
     "AssemblyError",
@@ -16,5 +16,4 @@ __all__ = [
     "assemble_file",
     "decode_packet",
     "disassemble",
-    "fits",
 ]

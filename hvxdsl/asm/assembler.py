@@ -12,13 +12,14 @@ from pathlib import Path
 from hvxdsl.asm import pseudo
 from hvxdsl.asm.diagnostics import Where
 from hvxdsl.asm.directives.base import Call, handlers
-from hvxdsl.asm.directives.data import Data
+from hvxdsl.asm.directives.data import INTEGER_SIZES, Data
 from hvxdsl.asm.directives.frames import Frames
 from hvxdsl.asm.directives.lines import Lines
 from hvxdsl.asm.directives.sections import Sections
 from hvxdsl.asm.directives.symbols import Symbols
-from hvxdsl.asm.hazards import pipelined_loop_hazards, sets_up_loop
+from hvxdsl.asm.hazards import pipelined_loop_hazards
 from hvxdsl.asm.matcher import Matcher
+from hvxdsl.asm.member import CHECK_HAZARDS, Member
 from hvxdsl.asm.objectfile import ObjectFile
 from hvxdsl.asm.operands import NUMBERED_REGISTER, register_names
 from hvxdsl.asm.packet import NO_LOOP, Packet
@@ -34,7 +35,6 @@ from hvxdsl.isa import Instruction, Target
 
 _OPTIONS = ("endloop0", "endloop1", "endloop01", "mem_noshuf", "mem_no_order")
 _ASSIGNMENT = re.compile(rf"({NAME})\s*=(?!=)[^#]*", re.ASCII)
-_MOST_INSTRUCTIONS = 8  # Two compounds and a duplex would make four words of seven.
 
 
 def _is_register(word: str) -> bool:
@@ -61,7 +61,7 @@ class _Assembler:
         for group in (sections, Data(scope, self._reader), *self._finishers):
             self._directives |= handlers(group)
         self._opened: Where = None  # The place of the open packet's brace.
-        self._instructions: list[Instruction] = []
+        self._members: list[Member] = []
         self._places: list[Where] = []
         self._is_spoilt = False  # Whether the open packet has lost an instruction to an error.
         self._extender: int | None = None
@@ -97,26 +97,33 @@ class _Assembler:
         if text[0] == "." and not _ASSIGNMENT.fullmatch(text):
             self._directive(text)
             return
+        member = self._matcher.match_plain(text) if self._extender is None else None
+        if member is None:
+            instruction = self._instruction(text)
+            if instruction is None:
+                return
+            member = Member.of(instruction, self._unit.target.arch)
+        self._members.append(member)
+        self._places.append(where)
+        if self._opened is None:
+            self._finish_packet(where, NO_LOOP, False)
+
+    def _instruction(self, text: str) -> Instruction | None:
+        """None for a statement that looks like an instruction, but adds none."""
+        upper, self._extender = self._extender, None
         try:
             instruction = self._matcher.match(text)
         except TextError:
             if _is_assignment(text):
                 self._assign(text)
-                return
-            if self._opened is not None and (match := pseudo.EXTENDER.fullmatch(text)):
+                return None
+            if self._opened is not None and upper is None and (match := pseudo.EXTENDER.fullmatch(text)):
                 self._extender = self.scope.constant(parse_expression(match[1].strip()))
-                return
+                return None
             if (match := pseudo.LITERAL_LOAD.fullmatch(text)) is None:
                 raise
             instruction = pseudo.load_literal(match, self.scope, self._sections)
-            self._matcher.saw_symbol = True
-        if self._extender is not None:
-            upper, self._extender = self._extender, None
-            instruction = pseudo.apply_extender(upper, instruction)
-        self._instructions.append(instruction)
-        self._places.append(where)
-        if self._opened is None:
-            self._finish_packet(where, NO_LOOP, False)
+        return instruction if upper is None else pseudo.apply_extender(upper, instruction)
 
     def _assign(self, text: str) -> None:
         name, node = parse_assignment(text)
@@ -134,6 +141,8 @@ class _Assembler:
             raise HvxError(
                 f"unknown directive {word[0][:80]}", hint=f"Did you mean {close[0]}?" if close else None
             )
+        if self._lines.pending and name in INTEGER_SIZES:
+            self._lines.add_row()
         self._directives[name](Call(name, text, self.scope))
 
     def _open(self, where: Where) -> None:
@@ -163,36 +172,33 @@ class _Assembler:
             raise HvxError("immext has no instruction after it")
 
     def _finish_packet(self, where: Where, loops: tuple[bool, bool], keeps_memory_order: bool) -> None:
-        instructions, places, is_symbolic = self._instructions, self._places, self._matcher.saw_symbol
-        is_spoilt, self._is_spoilt = self._is_spoilt, False
-        self._instructions, self._places, self._matcher.saw_symbol = [], [], False
-        if is_spoilt or not (instructions or loops != NO_LOOP):
+        members, places, unit = self._members, self._places, self._unit
+        self._members, self._places = [], []
+        if self._is_spoilt or not (members or loops != NO_LOOP):
+            self._is_spoilt = False
             return
-
-        def place(culprit: Instruction | None) -> Where:
-            return next((at for each, at in zip(instructions, places, strict=True) if each is culprit), where)
-
-        unit = self._unit
         try:
-            if len(instructions) > _MOST_INSTRUCTIONS:
-                raise PacketError(
-                    None, f"a packet holds at most four words, but this has {len(instructions)} instructions"
-                )
-            packet = Packet(instructions, unit.target.arch, loops, keeps_memory_order)
+            packet = Packet(members, unit.target.arch, loops, keeps_memory_order)
             if self._lines.pending:
                 self._lines.add_row()
-            unit.add_packet(packet, self.scope.section, where, is_symbolic)
+            unit.add_packet(packet, self.scope.section, where)
         except PacketError as error:
-            unit.diagnostics.error(place(error.culprit), error)
+            unit.diagnostics.error(_place(error.culprit, members, places) or where, error)
             return
         hazards = packet.hazards
         if loops[0] and self._loop_sets_p3:
-            hazards = [*hazards, *pipelined_loop_hazards(instructions)]
-        for instruction in instructions if is_symbolic else ():
-            if sets_up_loop(instruction.form) and "SA0" in instruction.form.implicit_writes:
-                self._loop_sets_p3 = "P3" in instruction.form.implicit_writes
+            hazards = [*hazards, *pipelined_loop_hazards([member.source for member in members])]
+        for member in members if packet.steps & CHECK_HAZARDS else ():
+            if "SA0" in member.source.form.implicit_writes:
+                self._loop_sets_p3 = "P3" in member.source.form.implicit_writes
         for culprit, message in hazards:
-            unit.diagnostics.warn(place(culprit), message)
+            unit.diagnostics.warn(_place(culprit, members, places) or where, message)
+
+
+def _place(culprit: Instruction | None, members: list[Member], places: list[Where]) -> Where:
+    return next(
+        (place for member, place in zip(members, places, strict=True) if member.source is culprit), None
+    )
 
 
 def assemble(

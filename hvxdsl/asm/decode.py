@@ -94,7 +94,7 @@ def new_value(producer: Instruction, odd: int, file: str | None) -> int | None:
     if not results or results[0][0].width > (1 if file == "R" else 2) or (file == "R" and odd):
         return None
     operand, value = results[0]
-    if file == "R" and (form.loads or form.stores) and operand.name in ("Rx", "Re"):
+    if file == "R" and (form.is_hvx or ((form.loads or form.stores) and operand.name in ("Rx", "Re"))):
         return None
     if len(results) == 2 and file == "V":
         return results[1 - odd][1]

@@ -54,7 +54,11 @@ class Diagnostic:
             lines += [f"    {line[start : start + _EXCERPT_WIDTH]}", f"    {' ' * (column - start)}^"]
         lines += filter(None, (self.hint, *self.excerpt.notes))
         # The text is the user's and may hold terminal escapes, or bytes that are no UTF-8.
-        return "\n".join("".join(char if char.isprintable() else "?" for char in each) for each in lines)
+        return "\n".join(each if each.isprintable() else _defused(each) for each in lines)
+
+
+def _defused(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 class AssemblyError(HvxError):

@@ -12,6 +12,7 @@ from hvxdsl.asm.expression import Unextended, references
 from hvxdsl.asm.features import unsupported
 from hvxdsl.asm.operands import Token, split
 from hvxdsl.asm.patterns import Pattern, patterns_of
+from hvxdsl.asm.plain import PlainMatcher
 from hvxdsl.asm.relocations import operand_relocations
 from hvxdsl.asm.scope import Scope
 from hvxdsl.asm.syntax import TextError, parse_expression
@@ -19,11 +20,6 @@ from hvxdsl.errors import HvxError
 from hvxdsl.isa import Alias, Form, Instruction, Operand, Spelling, Symbolic, Value, expand, table
 from hvxdsl.isa.instruction import OperandError, check_values, describe_operand
 
-# Most statements hold only plain registers and numbers. One `split` by this finds them, and the text between
-# them is then the key to the patterns. The first statement with each key takes the careful way, and proves it.
-_PLAIN_OPERAND = re.compile(
-    r"((?<![\w.#$])(?:[rvpqm]\d+(?::\d+)?|sp|fp|lr)\b|##?-?(?:0x[0-9a-f]{1,8}|[1-9]\d{0,9}|0)\b)", re.ASCII
-)
 _BARE_CONDITION = re.compile(r"^if ((?:! )?\$(?: \. new)?) ")
 _HALVES = {"A2_tfril": "lo", "A2_tfrih": "hi"}
 
@@ -38,65 +34,19 @@ class Matcher:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._target = scope.unit.target
-        self._known: dict[tuple[str, ...], list[Pattern]] = {}
-        self.saw_symbol = False
+        self._plain = PlainMatcher(scope)
+        self.match_plain = self._plain.match
 
     def match(self, text: str) -> Instruction:
-        parts = _PLAIN_OPERAND.split(text.lower())
-        key, plain = tuple(parts[::2]), parts[1::2]
-        for pattern in self._known.get(key, ()):
-            if instruction := self._match_plain(pattern, plain):
-                return instruction
-        shape, tokens, has_target = split(text)
+        shape, tokens = split(text)
         patterns = patterns_of(shape)
-        if not patterns and _BARE_CONDITION.match(shape):
-            patterns = patterns_of(_BARE_CONDITION.sub(r"if ( \1 ) ", shape))
-            if patterns:
-                self._scope.unit.diagnostics.warn(self._scope.where, "a condition should be in parentheses")
-        elif not has_target and plain == ["#" * (token.hashes or 0) + token.text.lower() for token in tokens]:
-            self._known[key] = [pattern for pattern in patterns if self._is_plain(pattern.spelling)]
-        if not patterns:
+        if patterns:
+            self._plain.remember(text, tokens, patterns)
+        elif patterns := patterns_of(_BARE_CONDITION.sub(r"if ( \1 ) ", shape)):
+            self._scope.unit.diagnostics.warn(self._scope.where, "a condition should be in parentheses")
+        else:
             raise advice.unknown_shape(text, shape)
         return self._match_any(text, patterns, tokens)
-
-    def _is_plain(self, spelling: Spelling) -> bool:
-        if isinstance(spelling, Alias):
-            return self._target.supports(spelling) and spelling.form is not None
-        return self._target.supports(spelling) and not spelling.name.startswith("PS_")
-
-    @staticmethod
-    def _match_plain(pattern: Pattern, operands: list[str]) -> Instruction | None:
-        """Gives up at anything unusual, and leaves the verdict to `_match_any`."""
-        spelling, slots = pattern
-        values: list[Value] = []
-        extended = False
-        for (index, operand, registers, constant, _), text in zip(slots, operands, strict=True):
-            if registers is not None:
-                value = registers.get(text)
-                if value is None:
-                    return None
-            elif text[0] != "#":
-                return None
-            else:
-                value = int(text.lstrip("#"), 0)
-                if operand is None:
-                    if value != constant or text[1] == "#":
-                        return None
-                elif (
-                    text[1] == "#" or not operand.minimum <= value <= operand.maximum or value % operand.step
-                ):
-                    extended = text[1] == "#"
-                    is_far = not operand.minimum <= operand.wrap(value) < operand.maximum + operand.step
-                    if not (operand.extendable and (extended or is_far) and -(1 << 31) <= value < 1 << 32):
-                        return None
-                    value = operand.wrap(value)
-            if index == len(values):
-                values.append(value)
-            elif index is not None and values[index] != value:
-                return None
-        if isinstance(spelling, Alias):
-            return expand(spelling, tuple(values), extended)
-        return Instruction(spelling, tuple(values), extended)  # type: ignore[arg-type]
 
     def _evaluate(self, text: str, token: Token) -> Value:
         try:
@@ -177,7 +127,6 @@ class Matcher:
                         operand_relocations(instruction.form, index, is_extended, variant)
                 except HvxError as error:
                     raise OperandError(values.index(value), error.message, error.hint) from None
-                self.saw_symbol = True
         return instruction
 
     def _small_data_access(self, absolute: Form, values: list[Value]) -> Form:
@@ -192,11 +141,12 @@ class Matcher:
 
     @staticmethod
     def _immediate(spelling: Spelling, index: int, operand: Operand, value: Value, token: Token) -> Value:
-        subject = describe_operand(spelling, operand)
         if token.hashes == 2 and not operand.extendable:
+            subject = describe_operand(spelling, operand)
             raise OperandError(index, f"{subject} takes no extender, so it cannot be written with ##")
         if isinstance(value, int):
             if spelling.name == "M2_mpysmi" and token.hashes == 1 and not operand.holds(value):
+                subject = describe_operand(spelling, operand)
                 raise OperandError(
                     index, f"{subject} is {value}, but must be -255..255", "Write ## for more."
                 )

@@ -36,7 +36,8 @@ _TOKEN = re.compile(
 _ATOM = re.compile(rf"\s*(?:([-+~!(])|(?:[\w.$]+|{STRING}|{CHARACTER})(?:@\w+)?)", re.ASCII)
 _OPERATOR = re.compile(r"\s*(?:(\))|\+(?!\s*#)|<<|>>|[<>=!]=|<>|&&|\|\||[-*/%&|^!<>])")
 _HALF = re.compile(r"\s*(hi|lo)\s*(?=\()", re.IGNORECASE)
-_BEFORE_TARGET = re.compile(r"(?:^| )(?:call|jump|jump : n?t|(?:loop[01]|sp[123]loop0) \()$")
+_LAST_BEFORE_TARGET = frozenset({"call", "jump", "t", "nt", "("})
+_LOOPS = frozenset({"loop0", "loop1", "sp1loop0", "sp2loop0", "sp3loop0"})
 
 
 class Token(NamedTuple):
@@ -87,32 +88,38 @@ def _immediate(text: str, start: int, position: int, hashes: int) -> tuple[Token
     return Token(text[position:end].strip(), start, hashes, half[1].lower() if half else None), end
 
 
-def split(text: str) -> tuple[str, list[Token], bool]:
-    """The shape, such as `$ = add ( $ $ )`, the operands, and whether one stands where a branch target does."""
+def _is_at_target(words: list[str]) -> bool:
+    """A branch's target needs no `#`."""
+    if words[-1] == "(":
+        return len(words) > 1 and words[-2] in _LOOPS
+    return words[-1] in ("call", "jump") or words[-3:-1] == ["jump", ":"]
+
+
+def split(text: str) -> tuple[str, list[Token]]:
+    """The shape, such as `$ = add ( $ $ )`, and the operands."""
     words: list[str] = []
     operands = []
     position = 0
-    has_target = False
+    names = register_names()
     while match := _TOKEN.match(text, position):
         group = match.lastindex or 0
-        word, start, position = match[group], match.start(group), match.end()
-        if word == ",":
-            break
-        at_target = bool(words) and words[-1] in ("call", "jump", "t", "nt", "(") and word != ":"
-        at_target = at_target and _BEFORE_TARGET.search(" ".join(words[-3:])) is not None
-        has_target |= at_target
-        name = "".join(word.lower().split())
-        if group == 2 or at_target:
+        word, start, position = match[group].lower(), match.start(group), match.end()
+        if group == 2 or (
+            words and words[-1] in _LAST_BEFORE_TARGET and word != ":" and _is_at_target(words)
+        ):
             operand, position = _immediate(text, start, position if group == 2 else start, word.count("#"))
             position = max(position, start + 1)
-        elif (name in register_names() or NUMBERED_REGISTER.fullmatch(name)) and words[-1:] != ["."]:
-            if name == "diag" and not words and "=" not in text:
-                words.append(name)  # Both a register and an instruction.
-                continue
-            operand = Token(name, start)
-        else:
-            words.append(name if name != SLOT else "'$'")
+        elif group == 3:
+            words += {",": (), SLOT: ("'$'",)}.get(word, (word,))
             continue
+        else:
+            word = "".join(word.split()) if ":" in word else word
+            is_register = word in names or (word[-1].isdigit() and NUMBERED_REGISTER.fullmatch(word))
+            # `diag` is both a register and an instruction.
+            if not is_register or words[-1:] == ["."] or (word == "diag" and "=" not in text):
+                words.append(word)
+                continue
+            operand = Token(word, start)
         operands.append(operand)
         words.append(SLOT)
-    return " ".join(words), operands, has_target
+    return " ".join(words), operands

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cache, lru_cache
 
 from hvxdsl.asm import pairing
 from hvxdsl.asm.decode import MAX_WORDS, new_value
 from hvxdsl.asm.hazards import Hazard, hazards
+from hvxdsl.asm.member import (
+    CHECK_ALL,
+    CHECK_COMPANY,
+    CHECK_HAZARDS,
+    MAY_JOIN,
+    NEW_PREDICATE,
+    NEW_VALUE,
+    ONE_BRANCH,
+    ONE_HALF,
+    SYMBOLIC,
+    Member,
+    register_mask,
+)
 from hvxdsl.asm.rules import (
     PacketError,
+    check_new_value,
     check_registers,
     company_conflict,
     condition,
-    is_plain,
     new_register,
-    writes,
 )
-from hvxdsl.asm.shuffle import SLOT_COUNT, Conflict, Needs, duplex_needs, needs_of, shuffle
+from hvxdsl.asm.shuffle import SLOT_COUNT, Conflict, duplex_needs, needs_of, shuffle
 from hvxdsl.isa import Form, Instruction, table
 from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_ENDLOOP, PARSE_LAST, PARSE_MORE
 
 NO_LOOP = (False, False)
-_MASK_SHIFTS = {"R": 0, "V": 32, "Q": 64, "P": 68}
+_STEP_BITS, _COUNT_BITS = ONE_BRANCH - 1, 0xF
+_MOST_INSTRUCTIONS = 8  # Two compounds and a duplex would make four words of seven.
 _PIPE_NAMES: dict[tuple[int, ...], str] = {
     (PERMUTE,): "the permute pipe",
     (SHIFT,): "the shift pipe",
@@ -37,52 +51,15 @@ _PIPE_NAMES: dict[tuple[int, ...], str] = {
 }
 
 
-class Member:
-    """What takes one word of a packet, besides an extender: an instruction, a compound or a duplex."""
-
-    __slots__ = ("extended", "instruction", "low", "needs", "source")
-
-    def __init__(
-        self,
-        instruction: Instruction,
-        extended: bool,
-        needs: Needs,
-        source: Instruction | None,
-        low: Instruction | None = None,
-    ) -> None:
-        self.instruction = instruction  # Of a duplex, the high half.
-        self.extended = extended
-        self.needs = needs
-        self.source = source  # What the user wrote. None for padding.
-        self.low = low
-
-    def __str__(self) -> str:
-        return str(self.instruction) if self.low is None else f"{self.instruction}; {self.low}"
-
-
-@cache
-def _profile(form: Form, arch: int) -> tuple[Needs, bool, list[tuple[int, int, int]]]:
-    """The form's needs, whether it is plain, and for each result (its index, its width, its mask's shift)."""
-    if form.is_duplex_half:
-        raise PacketError(None, f"{form.name} is half of a duplex: give the full instruction")
-    results = [
-        (index, operand.width, _MASK_SHIFTS[operand.file])
-        for index, operand in enumerate(form.operands)
-        if operand.written and operand.file in _MASK_SHIFTS
-    ]
-    return needs_of(form, arch), is_plain(form), results
-
-
 @cache
 def _nop() -> Member:
-    form = table().forms["A2_nop"]
-    return Member(Instruction(form, ()), False, needs_of(form, 73), None)
+    return Member.of(Instruction(table().forms["A2_nop"], ()), 73)
 
 
 def _word_count(members: Sequence[Member]) -> int:
     count = len(members)
     for member in members:
-        count += member.extended
+        count += member.extender is not None
     return count
 
 
@@ -112,39 +89,75 @@ def _explain(conflict: Conflict, members: Sequence[Member]) -> PacketError:
 class Packet:
     """A legal packet, in the order of its words. Raises PacketError if the instructions make none."""
 
-    __slots__ = ("arch", "hazards", "keeps_memory_order", "loops", "members")
+    __slots__ = ("arch", "hazards", "keeps_memory_order", "loops", "members", "steps")
 
     def __init__(
         self,
-        instructions: Sequence[Instruction],
+        members: list[Member],
         arch: int,
         loops: tuple[bool, bool] = NO_LOOP,
         keeps_memory_order: bool = False,
     ) -> None:
-        self.arch, self.loops, self.keeps_memory_order = arch, loops, keeps_memory_order
-        self.hazards: list[Hazard] = []
-        members = self.members = []  # type: list[Member]
-        plain = True
-        written = halves = jumps = 0
-        for instruction in instructions:
-            form = instruction.form
-            needs, form_is_plain, results = _profile(form, arch)
-            members.append(Member(instruction, instruction.needs_extender, needs, instruction))
-            plain &= form_is_plain
-            halves += form.name in pairing.DUPLEX_FORMS
-            jumps += form.name in pairing.COMPOUND_JUMPS
-            for index, width, shift in results:
-                mask = (1 << width) - 1 << shift + (instruction.values[index] & -width)  # type: ignore[operator]
-                plain &= not written & mask
-                written |= mask
-        if not plain:
+        self.members, self.arch, self.loops, self.keeps_memory_order = (
+            members,
+            arch,
+            loops,
+            keeps_memory_order,
+        )
+        self.hazards: Sequence[Hazard] = ()
+        if len(members) > _MOST_INSTRUCTIONS:
+            raise PacketError(
+                None, f"a packet holds at most four words, but this has {len(members)} instructions"
+            )
+        steps = counts = written = 0
+        for member in members:
+            steps |= member.steps | CHECK_ALL * (written & member.writes != 0)
+            counts += member.steps & ~_STEP_BITS
+            written |= member.writes
+        self.steps = steps
+        has_loop = loops != NO_LOOP
+        checks_company = steps & CHECK_COMPANY or (counts // ONE_BRANCH & _COUNT_BITS) + has_loop > 1
+        if checks_company:
             self._check_company()
-            check_registers(instructions, loops, arch)
-            self.hazards += hazards(instructions)
-        if len(members) > 1 or loops != NO_LOOP:
-            self._arrange(halves > 1, jumps > 0)
-            if not plain:
+        if steps & (CHECK_ALL | CHECK_HAZARDS | NEW_PREDICATE | NEW_VALUE):
+            self._check_registers(written)
+        if len(members) > 1 or has_loop:
+            self._arrange(counts // ONE_HALF > 1)
+            if checks_company:
                 self._check_company()
+
+    @classmethod
+    def of(
+        cls,
+        instructions: Sequence[Instruction],
+        arch: int,
+        loops: tuple[bool, bool] = NO_LOOP,
+        keeps_memory_order: bool = False,
+    ) -> Packet:
+        return cls(
+            [Member.of(instruction, arch) for instruction in instructions], arch, loops, keeps_memory_order
+        )
+
+    @property
+    def is_symbolic(self) -> bool:
+        return bool(self.steps & SYMBOLIC)
+
+    def _check_registers(self, written: int) -> None:
+        members = self.members
+        is_doubtful = self.steps & CHECK_ALL
+        for member in members if self.steps & NEW_PREDICATE else ():
+            if member.steps & NEW_PREDICATE and (predicate := condition(member.instruction)):
+                is_doubtful |= not written & register_mask("P", predicate[0])
+        if is_doubtful:
+            check_registers([member.instruction for member in members], self.loops, self.arch)
+        for member in members if self.steps & NEW_VALUE else ():
+            if member.steps & NEW_VALUE:
+                mask = register_mask(*new_register(member.instruction))
+                check_new_value(
+                    member.instruction, [each.instruction for each in members if each.writes & mask]
+                )
+        if self.steps & CHECK_HAZARDS:
+            self.hazards = list(hazards([member.instruction for member in members]))
 
     def _check_company(self) -> None:
         instructions = [(member.source, member.instruction.form) for member in self.members]
@@ -158,27 +171,33 @@ class Packet:
         order = shuffle(tuple([member.needs for member in members]), self.keeps_memory_order)
         return None if isinstance(order, Conflict) else [members[index] for index in order]
 
-    def _arrange(self, may_have_duplex: bool, may_have_compound: bool) -> None:
+    def _arrange(self, may_have_duplex: bool) -> None:
         # Each shuffle starts from the order that the last one left, so their number matters.
-        source = self.members
-        members = self._with_compounds() if may_have_compound else self._shuffled(source) or source
-        members = self._shuffled(members) or members
+        source, keeps_order = self.members, self.keeps_memory_order
+        members = self._with_compounds() if self.steps & MAY_JOIN else source
+        is_settled = not (may_have_duplex or self.loops != NO_LOOP)
+        rounds = 1 + (members is source) + is_settled
+        order = shuffle(tuple([member.needs for member in members]), keeps_order, rounds)
+        if not isinstance(order, Conflict):
+            members = [members[index] for index in order]
         if may_have_duplex:
             members = self._with_duplex(members)
         words = _word_count(members)
-        members = members + [_nop()] * (_minimum_words(self.loops) - words)
-        if words > MAX_WORDS or len(members) + any(member.low for member in members) > SLOT_COUNT:
+        if not is_settled:
+            members = members + [_nop()] * (_minimum_words(self.loops) - words)
+            order = shuffle(tuple([member.needs for member in members]), keeps_order)
+        has_duplex = may_have_duplex and any(member.low for member in members)
+        if words > MAX_WORDS or len(members) + has_duplex > SLOT_COUNT:
             extenders = words - len(members)
             message = f"a packet holds at most four words and four instructions, but this has {len(source)}"
             message += f" and {extenders} extender{'s' * (extenders > 1)}" * (extenders > 0)
             raise PacketError(source[-1].source, message, "Move one of them to another packet.")
-        order = shuffle(tuple([member.needs for member in members]), self.keeps_memory_order)
         if isinstance(order, Conflict):
             raise _explain(order, members)
-        self.members = [members[index] for index in order]
+        self.members = members if is_settled else [members[index] for index in order]
 
     def _with_compounds(self) -> list[Member]:
-        unshuffled = fallback = self.members
+        unshuffled = fallback = list(self.members)
         shuffled = self._shuffled(unshuffled)
         result, was_valid = shuffled or unshuffled, shuffled is not None
         while (joined := self._join_one(unshuffled)) is not None:
@@ -192,12 +211,13 @@ class Packet:
 
     def _join_one(self, members: list[Member]) -> list[Member] | None:
         for jump in members:
-            if jump.instruction.form.name not in pairing.COMPOUND_JUMPS:
+            if not jump.steps & MAY_JOIN:
                 continue
             for partner in members:
                 both = None if partner.extended else pairing.compound(partner.instruction, jump.instruction)
                 if both is not None:
-                    joined = Member(both, jump.extended, needs_of(both.form, self.arch), jump.source)
+                    joined = Member.of(both, self.arch)
+                    joined.source = jump.source
                     return [joined if each is jump else each for each in members if each is not partner]
         return None
 
@@ -209,8 +229,7 @@ class Packet:
         position = 0
         for member in members:
             position += 1 + member.extended
-            is_candidate = member.instruction.form.name in pairing.DUPLEX_FORMS
-            if is_candidate and (half := pairing.duplex_half(member.instruction, member.extended)):
+            if member.steps & ONE_HALF and (half := pairing.duplex_half(member.instruction, member.extended)):
                 halves.append((position, member, half))
         found = []
         for index, (start, first, first_half) in enumerate(halves):
@@ -225,8 +244,9 @@ class Packet:
     def _with_duplex(self, members: list[Member]) -> list[Member]:
         candidates = self._duplex_candidates(members)
         for high, high_half, low, low_half in reversed(candidates):
-            needs = duplex_needs(high.needs.is_branch or low.needs.is_branch)
-            duplex = Member(high_half, high.extended, needs, high.source, low_half)
+            duplex = copy(high)
+            duplex.instruction, duplex.low = high_half, low_half
+            duplex.needs = duplex_needs(high.needs.is_branch or low.needs.is_branch)
             paired = self._shuffled([duplex if each is high else each for each in members if each is not low])
             if paired is None:
                 continue
@@ -238,7 +258,8 @@ class Packet:
                     raise PacketError(member.source, f"`{member.instruction}` cannot go here: {reason}", hint)
             if high.needs.is_branch:
                 text = f"`{high.instruction}` lands in slot 1 of a duplex, which the manual forbids"
-                self.hazards.append((high.instruction, text))
+                self.hazards = [*self.hazards, (high.instruction, text)]
+            duplex.word = pairing.duplex_word(high_half, low_half)
             return paired
         return (candidates and self._shuffled(members)) or members
 
@@ -251,24 +272,21 @@ class Packet:
         position = -1
         for member in self.members:
             position += 1 + member.extended
-            for index, value in enumerate(member.instruction.values):
+            for index, value in enumerate(member.instruction.values if member.steps & SYMBOLIC else ()):
                 if not isinstance(value, int):
                     yield position, member, index
 
     def copy(self) -> Packet:
-        twin = Packet((), self.arch, NO_LOOP, self.keeps_memory_order)
-        twin.loops = self.loops
-        twin.members = [
-            Member(each.instruction, each.extended, each.needs, each.source, each.low)
-            for each in self.members
-        ]
+        twin = copy(self)
+        twin.members = [copy(member) if member.steps & SYMBOLIC else member for member in self.members]
         return twin
 
     def extend(self, member: Member) -> bool:
         """Give a branch an extender, if there is room. The order stays."""
         if _word_count(self.members) == MAX_WORDS:
             return False
-        member.instruction, member.extended = member.instruction.with_extender(), True
+        member.instruction = member.instruction.with_extender()
+        member.extender, member.word = member.instruction.words()
         return True
 
     def pad(self, words: int) -> None:
@@ -284,14 +302,16 @@ class Packet:
 
     def _new_field(self, position: int) -> int:
         consumer = self.members[position].instruction
-        file, number = register = new_register(consumer)
+        file, number = new_register(consumer)
         wanted = condition(consumer)
         distance = 0
         for member in reversed(self.members[:position]):
             producer = member.instruction
             distance += file == "R" or producer.form.hvx_class is not None
+            if not member.writes & register_mask(file, number):
+                continue
             found = condition(producer)
-            if register not in writes(producer) or (found and wanted and found[1] != wanted[1]):
+            if found and wanted and found[1] != wanted[1]:
                 continue
             halves = [odd for odd in (1, 0) if new_value(producer, odd, file) == number]
             if found not in (None, wanted) or not halves:
@@ -304,19 +324,17 @@ class Packet:
     def words(self) -> list[int]:
         """The finished words, but that the fields of symbolic values are zero."""
         words: list[int] = []
-        for position, member in enumerate(self.members):
-            instruction = member.instruction
-            if member.low is not None:
-                words += pairing.duplex_words(instruction, member.low)
-                continue
-            words += instruction.words()
-            index = instruction.form.new_operand
-            if index is not None:
-                words[-1] |= instruction.form.operands[index].scatter(self._new_field(position))
-        last = len(words) - 1
-        for index in range(last):
-            words[index] |= PARSE_ENDLOOP if index < 2 and self.loops[index] else PARSE_MORE
-        words[last] |= PARSE_LAST if self.members[-1].low is None else PARSE_DUPLEX
+        for member in self.members:
+            if member.extender is not None:
+                words.append(member.extender | PARSE_MORE)
+            words.append(member.word | PARSE_MORE)
+            if member.steps & NEW_VALUE:
+                form = member.instruction.form
+                field = self._new_field(self.members.index(member))
+                words[-1] |= form.operands[form.new_operand or 0].scatter(field)
+        for index in (0, 1) if self.loops != NO_LOOP else ():
+            words[index] ^= (PARSE_MORE ^ PARSE_ENDLOOP) * self.loops[index]
+        words[-1] ^= PARSE_MORE ^ (PARSE_LAST if self.members[-1].low is None else PARSE_DUPLEX)
         return words
 
 
@@ -337,10 +355,4 @@ def _fits(items: tuple[tuple[Form, bool], ...], endloop: bool, arch: int) -> boo
     if sum(form.is_tmp or "VTMP" in form.implicit_writes for form in forms) > 1:
         return False
     # The shuffles that `Packet` makes. The nops that end a loop always fit.
-    packet = tuple(needs_of(form, arch) for form in forms)
-    for _ in range(3):
-        order = shuffle(packet)
-        if isinstance(order, Conflict):
-            return False
-        packet = tuple(packet[index] for index in order)
-    return True
+    return not isinstance(shuffle(tuple(needs_of(form, arch) for form in forms), False, 3), Conflict)

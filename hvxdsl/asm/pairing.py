@@ -84,15 +84,15 @@ def _takes(form: Form, values: tuple[Value, ...], extended: bool) -> bool:
 
 
 @cache
-def _patterns(name: str) -> list[tuple[Form, list[tuple[int, int]], list[tuple[int, int]], list[int]]]:
-    """For each half: the operands with a required value, those that must agree, and those that it takes."""
+def _patterns(name: str) -> list[tuple[Form, list[tuple[int, int]], bool, list[int]]]:
+    """Each half, the operands with a required value, whether the first two must agree, and those that it takes."""
     patterns = []
     for half_name, *letters in _HALVES[name]:
         half = table().forms[str(half_name)]
         fixed = [(index, letter) for index, letter in enumerate(letters) if isinstance(letter, int)]
         if name.startswith(_FRAME_FORMS):
             fixed = [(index, value) for index, value in fixed if value == 0]
-        tied = [(letters.index("Rx"), 1)] if letters.count("Rx") > 1 else []
+        tied = letters.count("Rx") > 1
         patterns.append((half, fixed, tied, [letters.index(operand.name) for operand in half.operands]))
     return patterns
 
@@ -108,9 +108,7 @@ def duplex_half(instruction: Instruction, extended: bool) -> Instruction | None:
                 break
         else:
             kept = tuple([values[index] for index in taken])
-            if all(values[first] == values[second] for first, second in tied) and _takes(
-                half, kept, extended
-            ):
+            if (not tied or values[0] == values[1]) and _takes(half, kept, extended):
                 return Instruction(half, kept, extended)
     return None
 
@@ -136,10 +134,9 @@ def can_pair(high: Instruction, low: Instruction, may_swap: bool) -> bool:
     )
 
 
-def duplex_words(high: Instruction, low: Instruction) -> list[int]:
+def duplex_word(high: Instruction, low: Instruction) -> int:
     number = _CLASS_OF_GROUPS[duplex_group(high.form), duplex_group(low.form)]
-    *extender, high_bits = high.words()
-    return [*extender, (number & 0xE) << 28 | (number & 1) << 13 | high_bits << 16 | low.words()[0]]
+    return (number & 0xE) << 28 | (number & 1) << 13 | high.words()[-1] << 16 | low.words()[0]
 
 
 def compound(partner: Instruction, jump: Instruction) -> Instruction | None:

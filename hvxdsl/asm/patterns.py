@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from hvxdsl.asm.operands import Register, register_names, split
 from hvxdsl.isa import Alias, Form, Operand, Spelling, table
 
 _FIRST_MODIFIER = 6
-_WORD = re.compile(r"[a-z][a-z0-9_]*")
+_WORD = re.compile(r"(?<![\w#])[a-z]\w*")
 
 
 class Slot(NamedTuple):
@@ -39,19 +39,25 @@ def _legal_names(file: str, width: int, numbers: tuple[int, ...]) -> dict[str, i
     return {name: wanted[register] for name, register in register_names().items() if register in wanted}
 
 
+@cache
+def _operand_names(operand: Operand) -> dict[str, int] | None:
+    return _legal_names(operand.file, operand.width, tuple(operand.register_bits)) if operand.file else None
+
+
+@cache
 def _pattern(spelling: Spelling) -> tuple[str, Pattern]:
     # Operand n is written as the register r(100+n), or the immediate #_n, which no syntax holds.
     marks = [
         f"r{100 + index}" if operand.file else f"#_{index}" for index, operand in enumerate(spelling.operands)
     ]
-    shape, tokens, _ = split(spelling.template.format(*marks))
+    shape, tokens = split(spelling.template.format(*marks))
     slots = []
     for token in tokens:
         written = "#" * (token.hashes or 0) + token.text
         if written in marks:
             operand = spelling.operands[marks.index(written)]
-            names = operand.file and _legal_names(operand.file, operand.width, tuple(operand.register_bits))
-            slots.append(Slot(marks.index(written), operand, names or None))
+            names = _operand_names(operand)
+            slots.append(Slot(marks.index(written), operand, names))
         elif token.hashes:
             slots.append(Slot(None, None, None, int(token.text), written))
         else:
@@ -77,7 +83,7 @@ def vocabulary() -> dict[str, list[Spelling]]:
     """Each word of the syntax, with the spellings that have it."""
     found = defaultdict(list)
     for spelling in spellings():
-        for word in set(_WORD.findall(re.sub(r"#[iI]|\b[A-Z][a-z]+", " ", spelling.syntax))):
+        for word in set(_WORD.findall(spelling.syntax)):
             found[word].append(spelling)
     return dict(found)
 
@@ -101,6 +107,7 @@ def rarest_word(shape: str) -> str | None:
     return min(known, key=lambda word: len(vocabulary()[word]), default=None)
 
 
+@lru_cache(maxsize=1 << 13)
 def patterns_of(shape: str) -> list[Pattern]:
     return _patterns_with(rarest_word(shape)).get(shape, [])
 

@@ -30,7 +30,7 @@ def load_literal(match: re.Match[str], scope: Scope, sections: Sections) -> Inst
         name = f".CONST_{fixed_width(value, size)[::-1].hex().upper()}"
         section = sections.get(f".gnu.linkonce.l{size}{name}", flags=SHF_ALLOC | SHF_WRITE)
     else:
-        name, section = f".CONST_{text}", sections.get(".lita", flags=SHF_ALLOC | SHF_WRITE)
+        name, section = f".CONST_#{text}", sections.get(".lita", flags=SHF_ALLOC | SHF_WRITE)
     section.align(size, scope.where)
     symbol = scope.symbol(name)
     if not symbol.is_defined:

@@ -75,7 +75,7 @@ def restate(decoded: DecodedPacket, words: list[int], target: Target) -> Restate
         ):
             for order in islice(permutations(spelling), _MOST_ORDERS):
                 try:
-                    if _gives(Packet(order, target.arch, loops, keeps_order), late, words):
+                    if _gives(Packet.of(order, target.arch, loops, keeps_order), late, words):
                         return Restatement(order, endloop_suffix(*loops) + ":mem_noshuf" * keeps_order)
                 except HvxError:
                     continue

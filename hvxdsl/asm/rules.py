@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 from hvxdsl.asm.decode import new_value
 from hvxdsl.errors import HvxError
@@ -15,7 +14,7 @@ Register = tuple[str, int]
 Condition = tuple[int, bool] | None  # The predicate register, and whether it is negated.
 
 PREDICATES, USR, PC = ("C", 4), ("C", 8), ("C", 9)
-_IMPLICIT: dict[str, Register] = {
+IMPLICIT_REGISTERS: dict[str, Register] = {
     **{f"P{number}": ("P", number) for number in range(4)},
     **{f"R{number}": ("R", number) for number in (29, 30, 31)},
     **{name: ("C", number) for number, name in enumerate(("SA0", "LC0", "SA1", "LC1"))},
@@ -36,22 +35,6 @@ class PacketError(HvxError):
         self.culprit = culprit
 
 
-@cache
-def is_plain(form: Form) -> bool:
-    """Whether no rule here concerns the form, so long as nothing else writes its results."""
-    traits = {"solo", "alu_company_only", "if_new", "late_predicate"}
-    return not (
-        traits & form.traits
-        or form.is_branch
-        or form.is_tmp
-        or form.is_cur
-        or form.new_operand is not None
-        or form.hvx_class == "HIST"
-        or any(name != "USR_OVF" for name in form.implicit_writes)
-        or any(operand.written and operand.file not in ("R", "P", "V", "Q") for operand in form.operands)
-    )
-
-
 def company_conflict(forms: Sequence[Form], words: int, endloop: bool) -> tuple[int, str] | None:
     """The index of a form that cannot be among these, and why."""
     branches = [index for index, form in enumerate(forms) if form.is_branch]
@@ -60,7 +43,8 @@ def company_conflict(forms: Sequence[Form], words: int, endloop: bool) -> tuple[
             return index, "must be alone in its packet" + ", and cannot end a loop" * endloop
         if "alu_company_only" in form.traits:
             for other in (*forms[:index], *forms[index + 1 :]):
-                if not other.kind.startswith(_ALU_KINDS) or "float" in other.traits:
+                is_alu = other.kind.startswith(_ALU_KINDS) or other.name.startswith("SA1_")
+                if not is_alu or "float" in other.traits:
                     return index, f"allows only integer ALU instructions beside it, not `{other.syntax}`"
     if branches and endloop:
         return branches[0], "is a branch, which cannot be in the last packet of a hardware loop"
@@ -81,25 +65,30 @@ def condition(instruction: Instruction) -> Condition:
     for operand, value in zip(form.operands, instruction.values, strict=True):
         if operand.file == "P" and operand.read and isinstance(value, int):
             return value, "if_not" in form.traits
-    named = [_IMPLICIT[name][1] for name in form.implicit_reads if name in ("P0", "P1")]
+    named = [IMPLICIT_REGISTERS[name][1] for name in form.implicit_reads if name in ("P0", "P1")]
     return (named[0], "if_not" in form.traits) if named else None
 
 
-def registers(instruction: Instruction, *, written: bool) -> Iterator[Register]:
+def registers(instruction: Instruction, *, written: bool) -> list[Register]:
     """The single registers that its operands write, or read."""
+    found: list[Register] = []
     for operand, value in zip(instruction.form.operands, instruction.values, strict=True):
-        if operand.file and (operand.written if written else operand.read) and isinstance(value, int):
-            lowest = value & -operand.width
-            for number in range(lowest, lowest + operand.width):
-                yield operand.file, number
+        if (operand.written if written else operand.read) and operand.file and isinstance(value, int):
+            if operand.width == 1:
+                found.append((operand.file, value))
+            else:
+                found += [(operand.file, (value & -operand.width) + part) for part in range(operand.width)]
+    return found
 
 
-def writes(instruction: Instruction) -> Iterator[Register]:
-    for register in registers(instruction, written=True):
-        yield register
-        if register == PREDICATES:
-            yield from (("P", number) for number in range(4))
-    yield from (_IMPLICIT[name] for name in instruction.form.implicit_writes if name in _IMPLICIT)
+def writes(instruction: Instruction) -> list[Register]:
+    found = registers(instruction, written=True)
+    if PREDICATES in found:
+        found += [("P", number) for number in range(4)]
+    for name in instruction.form.implicit_writes:
+        if name in IMPLICIT_REGISTERS:
+            found.append(IMPLICIT_REGISTERS[name])
+    return found
 
 
 def _twice(register: Register, first: Instruction, second: Instruction) -> PacketError:
@@ -135,13 +124,13 @@ def _check_control_writes(
                 raise PacketError(
                     writer, f"`{writer}` and :endloop{loop} both write {register_name(*register)}"
                 )
-    for other in packet:
-        if USR in writers and "USR_OVF" in other.form.implicit_writes:
+    for other in packet if USR in writers else ():
+        if "USR_OVF" in other.form.implicit_writes:
             raise _twice(USR, writers[USR][0], other)
-        whole = writers.get(PREDICATES)
-        writes_one = any(file == "P" for file, _ in registers(other, written=True))
-        if whole and writes_one and whole[0].form.operands[0].width == 1:
-            raise _twice(PREDICATES, whole[0], other)
+    for whole in writers.get(PREDICATES, ()):
+        for other in packet if whole.form.operands[0].width == 1 else ():
+            if any(file == "P" for file, _ in registers(other, written=True)):
+                raise _twice(PREDICATES, whole, other)
 
 
 def _check_new_predicate(consumer: Instruction, writers: dict[Register, list[Instruction]]) -> None:
@@ -165,10 +154,9 @@ def new_register(consumer: Instruction) -> Register:
     return file, value
 
 
-def _check_new_value(consumer: Instruction, packet: Sequence[Instruction]) -> None:
+def check_new_value(consumer: Instruction, producers: Sequence[Instruction]) -> None:
     register = new_register(consumer)
     name = register_name(*register)
-    producers = [instruction for instruction in packet if register in writes(instruction)]
     if not producers:
         raise PacketError(consumer, f"`{consumer}` uses {name}.new, but nothing in its packet writes {name}")
     wanted = condition(consumer)
@@ -192,12 +180,10 @@ def _check_temporaries(packet: Sequence[Instruction], arch: int) -> None:
             second, f"`{first}` and `{second}` both have a temporary result: a packet has only one"
         )
     loaded = [register for each in temporaries if each.form.loads for register in writes(each)]
-    for instruction in packet:
-        form = instruction.form
-        if "accumulates" in form.traits and form.operands[0].width == 1:
-            register = next(registers(instruction, written=True), None)
-            if register in loaded and form.is_hvx:
-                raise PacketError(instruction, f"`{instruction}` cannot accumulate into a .tmp register")
+    for instruction in packet if loaded else ():
+        results = registers(instruction, written=True)
+        if "accumulates" in instruction.form.traits and len(results) == 1 and results[0] in loaded:
+            raise PacketError(instruction, f"`{instruction}` cannot accumulate into a .tmp register")
 
 
 def check_registers(packet: Sequence[Instruction], loops: tuple[bool, bool], arch: int) -> None:
@@ -216,5 +202,7 @@ def check_registers(packet: Sequence[Instruction], loops: tuple[bool, bool], arc
         if "if_new" in instruction.form.traits:
             _check_new_predicate(instruction, writers)
         if instruction.form.new_operand is not None:
-            _check_new_value(instruction, packet)
+            check_new_value(
+                instruction, [each for each in packet if new_register(instruction) in writes(each)]
+            )
     _check_temporaries(packet, arch)

@@ -82,6 +82,13 @@ class Scope:
             raise HvxError(f"{name} refers to a label `{number}:` above, but there is none")
         return self._last[number]
 
+    def label_named(self, name: str) -> Symbol | None:
+        """The symbol that an expression of just this name gives, unless it is a variable or `.`."""
+        if name == "." or self.symbol(name).value is not None:
+            return None
+        self._symbols[name].referenced = True
+        return self._symbols[name]
+
     def value(self, node: Node) -> Value:
         """Constants that are defined by now are put in, and what they decide is folded."""
         if isinstance(node, int):

@@ -131,12 +131,12 @@ class Section:
         self._data_fragment()
         self._end_fragment(Computed(value, render, where))
 
-    def add_packet(self, packet: Packet, is_symbolic: bool, where: Where) -> None:
+    def add_packet(self, packet: Packet, where: Where) -> None:
         content = pack_words(packet.words())
         self.reserve(len(content))
         fragment = self._chain[-1]
         self.packets.append((fragment, len(fragment.data), where))
-        if is_symbolic:
+        if packet.is_symbolic:
             self._last_packet = None
             self._end_fragment(PendingPacket(packet, where))
         else:

@@ -6,7 +6,7 @@ Thousands of forms have only a few dozen distinct `Needs`, so every answer is me
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -92,7 +92,8 @@ def duplex_needs(is_branch: bool) -> Needs:
     return _interned(slots=SLOT0, is_duplex=True, is_branch=is_branch)
 
 
-def _auction(slots: list[int], closed: int) -> list[int] | None:
+@cache
+def _auction(slots: tuple[int, ...], closed: int) -> list[int] | None:
     """The instructions from most to least confined, if each finds a slot open in its turn."""
     order = sorted(range(len(slots)), key=lambda index: slots[index].bit_count())
     bids = [0] * SLOT_COUNT
@@ -115,7 +116,7 @@ def _pipes_suffice(alternatives: list[tuple[int, ...]], taken: int = 0) -> bool:
 
 def _pipe_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
     users = [index for index, needs in enumerate(packet) if needs.pipes]
-    if _pipes_suffice([packet[index].pipes for index in users]):
+    if len(users) < 2 or _pipes_suffice([packet[index].pipes for index in users]):
         return None
     for bystander in list(users):
         if not _pipes_suffice([packet[index].pipes for index in users if index != bystander]):
@@ -124,6 +125,9 @@ def _pipe_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
 
 
 def _memory_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
+    if len([needs for needs in packet if needs.access or needs.is_duplex]) < 2:
+        return None
+
     def members(access: str) -> tuple[int, ...]:
         return tuple(index for index, needs in enumerate(packet) if needs.access == access)
 
@@ -146,6 +150,8 @@ def _memory_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
 def _order_memory(packet: tuple[Needs, ...], slots: list[int], keep_order: bool) -> Conflict | None:
     """Narrow the slots so that stores, and under `:mem_noshuf` loads, happen in source order."""
     accesses = [needs.access for needs in packet if needs.access]
+    if not accesses:
+        return None
     loads = accesses.count("load") + accesses.count("memop")
     stores = accesses.count("store") + accesses.count("memop")
     stores_are_free = not any(needs.access == "store" and needs.needs_slot0 for needs in packet)
@@ -173,45 +179,66 @@ def _order_memory(packet: tuple[Needs, ...], slots: list[int], keep_order: bool)
 
 def _pinned(slots: list[int], pins: dict[int, int], closed: int) -> list[int] | None:
     narrowed = [mask & pins.get(index, mask) for index, mask in enumerate(slots)]
-    return narrowed if _auction(narrowed, closed) is not None else None
+    return narrowed if _auction(tuple(narrowed), closed) is not None else None
 
 
-def _word_order(packet: tuple[Needs, ...], slots: list[int], order: list[int]) -> tuple[int, ...]:
-    waiting = sorted(order, key=lambda index: len(packet[index].pipes))
+@cache
+def _word_order(slots: tuple[int, ...], waiting: tuple[int, ...]) -> tuple[int, ...]:
+    """Each slot from 3 down goes to the most confined of those that can use it."""
+    rest = list(waiting)
     placed = []
     for slot in (8, 4, 2, 1):
         weights = {
             index: (7 - slots[index].bit_count()) * (slots[index] & -slots[index])
             if slots[index] & slot
             else 0
-            for index in waiting
+            for index in rest
         }
         if any(weights.values()):
-            waiting.sort(key=weights.__getitem__, reverse=True)
-            placed.append(waiting.pop(0))
-    return (*placed, *waiting)
+            rest.sort(key=weights.__getitem__, reverse=True)
+            placed.append(rest.pop(0))
+    return (*placed, *rest)
 
 
 @lru_cache(maxsize=1 << 17)
-def shuffle(packet: tuple[Needs, ...], keep_memory_order: bool = False) -> tuple[int, ...] | Conflict:
-    """The indices of the instructions in the order of their words, or why there is none."""
+def shuffle(
+    packet: tuple[Needs, ...], keep_memory_order: bool, rounds: int = 1
+) -> tuple[int, ...] | Conflict:
+    """The indices of the instructions in the order of their words, or why there is none.
+
+    Each further round shuffles the result of the last.
+    """
+    order = _shuffle_once(packet, keep_memory_order)
+    if rounds == 1 or isinstance(order, Conflict) or order == (0, 1, 2, 3)[: len(order)]:
+        return order
+    later = shuffle(tuple([packet[index] for index in order]), keep_memory_order, rounds - 1)
+    if isinstance(later, Conflict):
+        return replace(later, members=tuple(order[index] for index in later.members))
+    return tuple([order[index] for index in later])
+
+
+def _shuffle_once(packet: tuple[Needs, ...], keep_memory_order: bool) -> tuple[int, ...] | Conflict:
     everyone = tuple(range(len(packet)))
     if len(packet) > SLOT_COUNT:
         return Conflict("a packet has only four slots", everyone)
-    slots = [needs.slots for needs in packet]
-    alu32_in_slot1 = any(needs.alu32_in_slot1 for needs in packet)
-    no_store_in_slot1 = any(needs.no_store_in_slot1 for needs in packet)
-    closed = 0
+    slots, branches, preferrers = [], [], []
+    closed = alu32_in_slot1 = no_store_in_slot1 = 0
     for index, needs in enumerate(packet):
+        slots.append(needs.slots)
         closed |= needs.blocked_slots
+        alu32_in_slot1 |= needs.alu32_in_slot1
+        no_store_in_slot1 |= needs.no_store_in_slot1
+        if needs.is_branch:
+            branches.append(index)
+        if needs.prefers_slot3:
+            preferrers.append(index)
+    for index, needs in enumerate(packet) if alu32_in_slot1 or no_store_in_slot1 else ():
         if (alu32_in_slot1 and not needs.is_alu32) or (no_store_in_slot1 and needs.stores):
             slots[index] &= ~SLOT1
-    open_slots = tuple(mask & ~closed for mask in slots)
+    open_slots = slots.copy()
     if conflict := _memory_conflict(packet) or _order_memory(packet, slots, keep_memory_order):
         return conflict
 
-    branches = [index for index in everyone if packet[index].is_branch]
-    preferrers = [index for index in everyone if packet[index].prefers_slot3]
     if len(branches) > 2:
         return Conflict("a packet holds at most two branches", tuple(branches))
     if len(branches) == 2:
@@ -220,8 +247,10 @@ def shuffle(packet: tuple[Needs, ...], keep_memory_order: bool = False) -> tuple
     elif len(preferrers) == 1 and SLOT3 not in slots:
         slots = _pinned(slots, {preferrers[0]: SLOT3}, closed) or slots
 
-    order = _auction(slots, closed)
+    order = _auction(tuple(slots), closed)
     conflict = _pipe_conflict(packet)
     if conflict or order is None:
-        return conflict or Conflict("slots", everyone, open_slots)
-    return _word_order(packet, slots, order)
+        return conflict or Conflict("slots", everyone, tuple(mask & ~closed for mask in open_slots))
+    return _word_order(
+        tuple(slots), tuple(sorted(order, key=[len(needs.pipes) for needs in packet].__getitem__))
+    )

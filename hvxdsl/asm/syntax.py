@@ -19,6 +19,7 @@ _INTEGER = re.compile(
     r"(?:0x([0-9a-f]{1,32})|0b([01]{1,128})|(0[0-7]{0,42})|([1-9][0-9]{0,38}))u?l{0,2}", re.I
 )
 _PLAIN_NAME = re.compile(NAME, re.ASCII)
+_SIMPLE_WORD = re.compile(rf"@?{NAME}|[1-9][0-9]{{0,18}}|0x[0-9a-fA-F]{{1,16}}|0", re.ASCII)
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]+)|(.))", re.DOTALL)
 _ESCAPED = dict(zip(b"bfnrt\"\\'", b"\b\f\n\r\t\"\\'", strict=True))
 
@@ -210,6 +211,10 @@ def parse_expression(text: str) -> Node:
 @lru_cache(maxsize=1 << 12)
 def parse_directive(text: str) -> Arguments:
     """The arguments between the commas, each a list of words. The result is shared, so leave it unchanged."""
+    # Tables of numbers, and the names that a compiler declares, are too many to give to the parser.
+    words = [word.strip() for word in "".join(text.split(None, 1)[1:]).split(",")]
+    if all(map(_SIMPLE_WORD.fullmatch, words)) and _PLAIN_NAME.fullmatch(text.split(None, 1)[0]):
+        return [[Tag(word[1:].lower()) if word[0] == "@" else parse_expression(word)] for word in words]
     arguments: Arguments = _parse(text, "directive")
     return arguments
 

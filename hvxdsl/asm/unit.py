@@ -56,11 +56,11 @@ class Unit:
         self.bind(symbol, section, None)
         return symbol
 
-    def add_packet(self, packet: Packet, section: Section, where: Where, is_symbolic: bool) -> None:
-        if is_symbolic:
+    def add_packet(self, packet: Packet, section: Section, where: Where) -> None:
+        if packet.is_symbolic:
             for _, member, index in packet.symbolic_operands():
                 self.use(member.instruction.values[index], where)
-        section.add_packet(packet, is_symbolic, where)
+        section.add_packet(packet, where)
 
     def finish(self) -> ObjectFile:
         """Lay everything out. Raises AssemblyError if there has been any error."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import Any
 
 from hvxdsl.asm.diagnostics import Diagnostics
 from hvxdsl.asm.encoding import fixed_width
@@ -23,7 +22,7 @@ from hvxdsl.asm.section import (
     SHT_PROGBITS,
     check_section_size,
 )
-from hvxdsl.elf.shared_writer import PAGE, import_slots_offset, write_shared
+from hvxdsl.elf.shared_writer import PAGE, Data, import_slots_offset, write_shared
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, table
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_MASK, extender_word
@@ -205,21 +204,10 @@ class _Linker:
                     functions[symbol.name] = self._address(symbol)
                 else:
                     variables[symbol.name] = self._address(symbol), symbol.size
-        more: dict[str, Any] = {
-            "data": bytes(self._image[self._data_start : self._data_end]),
-            "zeros": len(self._image) - self._data_end,
-            "pointers": self._pointers,
-            "variables": variables,
-        }
+        content = bytes(self._image[self._data_start : self._data_end])
+        data = Data(content, len(self._image) - self._data_end, self._pointers, variables)
         code, arch = bytes(self._image[: self._code_bytes]), self._source.target.arch
-        return write_shared(
-            code,
-            functions,
-            soname=soname,
-            arch=arch,
-            imports=self._imports,
-            **{k: v for k, v in more.items() if v},
-        )
+        return write_shared(code, functions, soname=soname, arch=arch, imports=self._imports, data=data)
 
 
 def _is_branch(relocation: Relocation) -> bool:

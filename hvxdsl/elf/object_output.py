@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 from hvxdsl.asm.objectfile import ObjectFile
-from hvxdsl.elf.object_link import link_shared
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_file
@@ -27,6 +26,8 @@ def save_object(source: ObjectFile, path: str | os.PathLike[str]) -> None:
     """Write a relocatable .o, a linked .so, or the bytes of `.text` as .bin."""
     suffix = suffix_of(path)
     if suffix == ".so":
+        from hvxdsl.elf.object_link import link_shared
+
         write_file(path, link_shared(source, Path(path).name))
     else:
         write_file(path, write_object(source) if suffix == ".o" else source.text)

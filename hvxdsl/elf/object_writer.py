@@ -119,7 +119,7 @@ class _Writer:
                 )
                 for each in section.relocations
             )
-            flags = _SHF_INFO_LINK | section.flags & SHF_GROUP
+            flags = section.flags & SHF_GROUP or _SHF_INFO_LINK
             table = _Part(
                 f".rela{section.name}", SHT_RELA, flags, 4, RELOCATION.size, content, info=members[0]
             )

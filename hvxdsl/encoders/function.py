@@ -47,7 +47,6 @@ class _Packet:
     where: Location | None  # For errors.
     location: Location | None
     locations: Sequence[Location | None] | None
-    is_symbolic: bool
 
 
 @dataclass(frozen=True)
@@ -109,22 +108,18 @@ class Function:
         self._exports.add(name)
         self._add(_Export(name))
 
-    def _check(self, instruction: Instruction) -> bool:
-        """Whether it names a label."""
+    def _check(self, instruction: Instruction) -> None:
         if not isinstance(instruction, Instruction):
             raise _fail(f"a packet holds instructions, not {instruction!r}")
         form = instruction.form
         if not self.target.supports(form):
             error = unsupported(form, str(instruction), self.target)
             raise PacketError(instruction, error.message, error.hint)
-        has_label = False
         for index, value in enumerate(instruction.values):
             if not isinstance(value, int):
                 self._own(value)
                 if not takes_label(form, form.operands[index]):
                     raise PacketError(instruction, f"`{form.syntax}` takes no label")
-                has_label = True
-        return has_label
 
     def packet(
         self,
@@ -144,8 +139,9 @@ class Function:
         if not instructions and loops == NO_LOOP:
             return
         try:
-            is_symbolic = any([self._check(instruction) for instruction in instructions])  # noqa: C419
-            packet = Packet(instructions, self.target.arch, loops, mem_noshuf)
+            for instruction in instructions:
+                self._check(instruction)
+            packet = Packet.of(instructions, self.target.arch, loops, mem_noshuf)
             packet.words()
         except HvxError as error:
             culprit = getattr(error, "culprit", None)
@@ -157,7 +153,7 @@ class Function:
         for _, text in packet.hazards:
             warnings.warn(text, PacketWarning, stacklevel=2)
         where = location or next(filter(None, locations or ()), None) or user_location()
-        self._add(_Packet(instructions, packet, where, location, locations, is_symbolic))
+        self._add(_Packet(instructions, packet, where, location, locations))
 
     def align(self, boundary: int) -> None:
         """Fill with nops up to a multiple of `boundary` bytes."""
@@ -178,7 +174,7 @@ class Function:
         for item in self._items:
             if isinstance(item, _Packet):
                 # Layout extends and pads packets, and more code may change its decisions.
-                unit.add_packet(item.packet.copy(), text, item.where, item.is_symbolic)
+                unit.add_packet(item.packet.copy(), text, item.where)
             elif isinstance(item, Symbol):
                 item.section = None
                 unit.bind(item, text, None)

@@ -16,7 +16,7 @@ from hvxdsl.asm.syntax import Node, String
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Value
 
-_SIZES = {
+INTEGER_SIZES = {
     **dict.fromkeys((".byte", ".dc.b"), 1),
     **dict.fromkeys((".half", ".hword", ".short", ".2byte", ".value", ".dc.w"), 2),
     **dict.fromkeys((".word", ".long", ".int", ".4byte", ".dc.l", ".dc.a"), 4),
@@ -36,9 +36,9 @@ class Data:
         else:
             self._scope.section.add_computed(value, render, self._scope.where)
 
-    @directive(*_SIZES)
+    @directive(*INTEGER_SIZES)
     def integers(self, call: Call) -> None:
-        size, section = _SIZES[call.name], self._scope.section
+        size, section = INTEGER_SIZES[call.name], self._scope.section
         for index in range(len(call)):
             value = call.value(index)
             if isinstance(value, int):

@@ -52,6 +52,7 @@ class Symbols:
         self._scope, self._sections = scope, sections
         self._attributes: dict[int, int] = {}
         self._has_comment = False
+        self._weakly_referenced: list[Symbol] = []
 
     def _symbol(self, call: Call, index: int = 0) -> Symbol:
         symbol = self._scope.symbol(call.symbol_name(index))
@@ -63,6 +64,8 @@ class Symbols:
         binding = _BINDINGS.get(call.name)
         for index in range(len(call)):
             symbol = self._symbol(call, index)
+            if symbol.temporary:
+                raise HvxError(f"{symbol} is private to this file, as its name begins with .L")
             if binding is None:
                 symbol.visibility = call.name[1:].upper()
             elif symbol.binding in (None, binding) or binding == "WEAK":
@@ -104,6 +107,15 @@ class Symbols:
     @directive(".set", ".equ", ".equiv")
     def set(self, call: Call) -> None:
         self._scope.assign(call.expect(2).symbol_name(0), call.node(1), once=call.name == ".equiv")
+
+    @directive(".weakref")
+    def weak_reference(self, call: Call) -> None:
+        alias = self._scope.symbol(call.expect(2).symbol_name(0))
+        if alias.is_defined:
+            raise HvxError(f"{alias} is already defined")
+        alias.value = self._symbol(call, 1)
+        alias.temporary = True
+        self._weakly_referenced.append(alias.value)
 
     @directive(".comm", ".common", ".lcomm", ".lcommon")
     def common(self, call: Call) -> None:
@@ -150,14 +162,17 @@ class Symbols:
         )
         self._attributes[tag] = call.within(1, "value", 0, 0xFFFF_FFFF)
 
-    @directive(".error", ".err", ".warning")
+    @directive(".error", ".err", ".warning", ".print")
     def message(self, call: Call) -> None:
         text = call.expect(0, 1).string(0).text if call.has(0) else f"{call.name} was reached"
-        if call.name != ".warning":
+        if call.name.startswith(".err"):
             raise HvxError(text)
         self._scope.unit.diagnostics.warn(self._scope.where, text)
 
     def finish(self) -> None:
+        for symbol in self._weakly_referenced:
+            if not (symbol.is_defined or symbol.referenced or symbol.binding):
+                symbol.binding = "WEAK"
         if self._attributes:
             values = b"".join(uleb128(tag) + uleb128(value) for tag, value in self._attributes.items())
             vendor = b"hexagon\0\1" + fixed_width(5 + len(values), 4) + values
