@@ -93,7 +93,7 @@ def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:
 
 
 def sink_sources(nodes: list[Node], loop: Loop | None = None) -> None:
-    """Delay constants, splats and loads of inputs until they are needed, so that they hold no register idly."""
+    """Delay constants, splats and loads of inputs until their first use, to spare registers."""
     waiting: dict[Value, Op] = {}
     readers: dict[Value, list[Value]] = {}
     ordered: list[Node] = []

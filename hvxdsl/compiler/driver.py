@@ -82,7 +82,7 @@ def _attempt(
         ]
         if frame.size > MOST_FRAME_BYTES:
             raise HvxError(
-                f"spilled values need {frame.size:,} bytes of stack, but a kernel may use {MOST_FRAME_BYTES:,}",
+                f"spilled values need {frame.size:,} bytes of stack, but may use {MOST_FRAME_BYTES:,}",
                 location=next(iter(spilled), None),
                 hint="Keep fewer vectors live at once, or hold them in k.scratch.",
             )

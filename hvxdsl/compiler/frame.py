@@ -47,7 +47,7 @@ class Frame:
         self.vector_slots = max(self.vector_slots, count)
 
     def stage(self, writer: MachineWriter, loop: Loop, invariants: Sequence[Value]) -> None:
-        """Store the vectors before the loop, and reload them at each use. Innermost loops share these slots."""
+        """Store the vectors before the loop, and reload them at each use. All loops share these slots."""
         offsets = {value: index * VECTOR_BYTES for index, value in enumerate(invariants)}
         bases: dict[int, Argument] = {}
         for value, offset in offsets.items():
@@ -73,7 +73,7 @@ class Frame:
         writer.add(op)
 
     def place_spills(self, nodes: list[Node], file: str) -> None:
-        """Turn the spills of one register file into instructions. Slots that are never live together overlap."""
+        """Turn one register file's spills into instructions. Slots never live together overlap."""
         spills = [op for op in operations(nodes) if op.code in (Pseudo.SPILL, Pseudo.RELOAD)]
         spills = [op for op in spills if (op.results or op.uses())[0].file == file]
         if not spills:

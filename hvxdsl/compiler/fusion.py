@@ -1,4 +1,4 @@
-"""Binding loads to their first reader (.tmp, .cur) and stores to their producer (.new), as units to schedule."""
+"""Binding loads to their first reader (.tmp, .cur) and stores to their producer (.new)."""
 
 from __future__ import annotations
 

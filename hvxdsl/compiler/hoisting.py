@@ -100,7 +100,7 @@ class HoistingWriter(MachineWriter):
         return next((at - 1 for at in repeating if at > depth), self.depth)
 
     def safe_depth(self, access: Access) -> int:
-        """How far out a load may go: past no store to its buffer, and past no test that keeps it in bounds."""
+        """How far out a load may go: past no store to its buffer, nor a test that keeps it in bounds."""
         low, high = (-1, 0) if access.address is None else access.address.extremes
         in_bounds = low >= 0 and high + access.size <= access.buffer.size
         for depth in range(self.depth, 0, -1):

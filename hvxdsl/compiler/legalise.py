@@ -1,4 +1,4 @@
-"""Copies that let an innermost loop's iterations overlap although some values must share or adjoin registers."""
+"""Copies that let iterations overlap although some values must share or adjoin registers."""
 
 from __future__ import annotations
 

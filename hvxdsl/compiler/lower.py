@@ -10,6 +10,8 @@ from hvxdsl.compiler.ir import VECTOR_BYTES, Access, Buffer, Carried, Guard, Loo
 from hvxdsl.compiler.linear import Linear, Value
 
 _ARGUMENT_BYTES = 8  # A remote_arg: a pointer and a length.
+# A short loop would not repay the loads before it, and many carried vectors would crowd the registers.
+_FEWEST_SLIDES, _MOST_CARRIED_LOADS = 8, 9
 
 
 def lower(nodes: list[Node], *, optimise: bool) -> list[Node]:
@@ -47,12 +49,38 @@ class _Lowerer(HoistingWriter):
                 assert after is not None
                 shell.carried.append(Carried(init, param, self.in_register(after), param.twin()))
             if self.streamed:
-                step_pointers(self, self.levels[-2].nodes, shell, self.streamed)
+                step_pointers(self, self.levels[-2].nodes, shell, self.reuse_loads(shell, self.streamed))
             shell.carried.append(Carried(zero, count, self.apply("A2_addi", count, 1), Value("R")))
         self.streamed = None
         self.bind(
             (each.result for each in loop.carried), (each.result for each in shell.carried[: len(params)])
         )
+
+    def reuse_loads(self, loop: Loop, streamed: list[Streamed]) -> list[Streamed]:
+        """Carry a vector that the iteration before has loaded, as a sliding window does. Return the rest."""
+        stored = self.levels[-1].stored
+        loads = {
+            (each.start, each.stride): each
+            for each in streamed
+            if each.op.access and each.op.access.size == VECTOR_BYTES and each.op.results
+            if stored is not None and each.op.access.buffer not in stored
+        }
+        repeated = [each for (start, stride), each in loads.items() if (start + stride, stride) in loads]
+        self.streamed = None
+        if loop.counter.high < _FEWEST_SLIDES or len(repeated) > _MOST_CARRIED_LOADS:
+            return streamed
+        carried = []
+        for each in repeated:
+            access = each.op.access
+            assert access is not None and access.address is not None
+            first = replace(access, address=access.address.without(loop.counter))
+            if self.safe_depth(first) < self.depth:
+                (init,) = self.touch(Op(Pseudo.LOAD, (Value("V"),), (), each.op.location, first))
+                following = loads[each.start + each.stride, each.stride].op.results[0]
+                loop.carried.append(Carried(init, each.op.results[0], following, Value("V")))
+                loop.body.remove(each.op)
+                carried.append(each)
+        return [each for each in streamed if each not in carried]
 
     def visit_op(self, op: Op) -> None:
         new = self.copy(op)

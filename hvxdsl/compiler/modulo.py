@@ -33,7 +33,7 @@ def search(problem: Problem, interval: int, registers: tuple[int, ...], effort: 
 
 
 class _Placer:
-    """Places each unit as near as it can to the neighbours that it exchanges values with, evicting as needed."""
+    """Places each unit as near as it can to those that it exchanges values with, evicting as needed."""
 
     def __init__(self, rules: Rules, earliest: list[int]) -> None:
         self.rules, self.earliest = rules, earliest
@@ -99,7 +99,7 @@ class _Placer:
 
         for _ in range(5 * self.count + 20):
             if not queue:
-                # A row that lost an instruction is almost always still legal, but the slot test is no matching.
+                # The slot test is a heuristic, which a row might fail after losing an instruction.
                 return (
                     [times[unit] for unit in range(self.count)] if all(map(rules.can_share, rows)) else None
                 )

@@ -172,7 +172,7 @@ class _Peeler(Rewriter):
         return self.minimum(begin, end), end, facts
 
     def conditions(self, loop: Loop) -> list[tuple[Linear, int]]:
-        """Each (rest, step) such that `rest + step * counter >= 0` proves some guards, whatever inner loops do."""
+        """Each (rest, step) for which `rest + step * counter >= 0` proves guards, in inner loops too."""
         inner = defined_in(loop) - {loop.counter}
         tightest: dict[tuple[Linear, int], int] = {}
         for op in operations(loop.body):

@@ -154,7 +154,7 @@ class _Pipeliner(MachineWriter):
         return loop, None
 
     def with_invariants_in_memory(self, loop: Loop, lacking: int, interval: int) -> tuple[Loop, Plan] | None:
-        """Reload some invariant vectors in each iteration. A .tmp load costs no pipe, so that is often free."""
+        """Reload some invariant vectors in each iteration. A .tmp load takes no pipe, so is often free."""
         reads = Counter(value for op in operations(loop.body) for value in op.uses())
         invariants = sorted(
             (value for value in free_values(loop) if value.file == "V" and not value.qfloat),
@@ -189,7 +189,7 @@ class _Pipeliner(MachineWriter):
         low, high = trips.bounds[0], min(trips.bounds[1], loop.counter.high + 1)
         if trips.known is not None and trips.known < ramp + 2 * unroll:
             return Expansion(self, loop, schedule, state).flat(trips.known)
-        # The rounds that do not fill a pass of the kernel are written out for the likeliest count: the largest.
+        # Rounds that do not fill a pass of the kernel are written out for the likeliest count: the most.
         usual = trips.remainder(unroll)
         extra = (
             ((high if usual is None else usual) - ramp) % unroll if usual is not None or high < 1 << 20 else 0

@@ -1,4 +1,4 @@
-"""Keeping the live values of one register file within its limit, by evicting the one needed furthest ahead."""
+"""Keeping one register file within its limit, by evicting the one needed furthest ahead."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class _Spiller(MachineWriter):
         return self.mine(node.uses() if isinstance(node, Op) else node.entry_uses() + self.free(node))
 
     def measure(self, loop: Loop) -> tuple[int, int]:
-        """The peak of the loop's own values; and the same with outer values reloaded only where they are needed."""
+        """The peak of the loop's own values; and the same with outer values reloaded where needed."""
         if loop in self.peaks:
             return self.peaks[loop]
         outer = set(self.free(loop))

@@ -120,7 +120,7 @@ class _Annealer:
                 return True
             unit = next(iter(unplaced))
             time, direction = unplaced.pop(unit)
-            # Only the first two insist on their packet. The others look for a gap, which may be where those were.
+            # Only the first two insist on their packet. The others look for a gap.
             offsets = range(0, direction * interval, direction) if direction else _outward(interval)
             if step < 2 and direction and not rules.can_share(rows[time % interval], unit):
                 obstacles = rules.obstacles(rows[time % interval], unit)

@@ -65,7 +65,7 @@ class Builder:
         return tensor
 
     def input(self, name: str, dtype: DType, shape: Sequence[int], layout: str = "padded") -> Tensor:
-        """A tensor that the caller passes. Its last axis is padded to 128 bytes, unless the layout is "dense"."""
+        """A tensor that the caller passes. Unless it is "dense", its last axis is padded to 128 bytes."""
         spec = TensorSpec(name, check_dtype(dtype).name, checked_shape(shape), layout)
         return self._tensor(Tensor, self._interface.declare(spec, "input"), spec)
 
@@ -77,7 +77,7 @@ class Builder:
         layout: str = "padded",
         valid: Callable[[int], int] | None = None,
     ) -> Tensor:
-        """A tensor that the kernel writes. `valid` gives its valid frames from the mask's, as scale * n + offset."""
+        """A tensor that the kernel writes. `valid` gives its valid frames from the mask's."""
         rule = None
         if valid is not None:
             lengths = [valid(n) for n in (1, 2, 3, 1001)] if callable(valid) else [0.0]
@@ -85,9 +85,7 @@ class Builder:
                 lengths[1] - lengths[0] if all(isinstance(each, numbers.Integral) for each in lengths) else -1
             )
             if scale < 0 or lengths[2:] != [lengths[0] + 2 * scale, lengths[0] + 1000 * scale]:
-                raise mistake(
-                    "valid must be a function n -> scale * n + offset of whole numbers, such as lambda n: 2 * n"
-                )
+                raise mistake("valid must map n to scale * n + offset in integers, as lambda n: 2 * n does")
             rule = (int(scale), int(lengths[0] - scale))
         spec = TensorSpec(name, check_dtype(dtype).name, checked_shape(shape), layout, rule)
         return self._tensor(Tensor, self._interface.declare(spec, "output"), spec)
@@ -95,7 +93,7 @@ class Builder:
     def scratch(
         self, dtype: DType, shape: Sequence[int], layout: str = "padded", per_thread: bool = False
     ) -> Tensor:
-        """Working memory, which starts undefined. With `per_thread`, each thread of `k.parallel` has its own."""
+        """Working memory, which starts undefined. With `per_thread`, each thread has its own."""
         spec = TensorSpec("scratch", check_dtype(dtype).name, checked_shape(shape), layout)
         return self._tensor(
             Tensor, Storage(self._interface.reserve(spec.nbytes, per_thread), "scratch"), spec
@@ -157,7 +155,7 @@ class Builder:
         return scalar
 
     def mask(self, name: str, over: Tensor) -> Mask:
-        """An input that marks the valid frames of the last axis of `over`. The host makes it if it is left out."""
+        """An input that marks the valid frames of the last axis of `over`."""
         interface = self._interface
         if (
             not isinstance(over, Tensor)
@@ -173,7 +171,7 @@ class Builder:
         return self._tensor(Mask, storage, spec)
 
     def geometry(self, *values: int) -> None:
-        """The numbers that a caller must repeat. By default, the first input's dimensions, last axis first."""
+        """The numbers that a caller must repeat. By default, the first input's shape, reversed."""
         if not values or not all(
             isinstance(each, numbers.Integral) and 0 <= each < 1 << 32 for each in values
         ):
@@ -220,7 +218,7 @@ class Builder:
     @overload
     def var(self, dtype: DType, initial: Scalar | float = 0, *, scalar: Literal[True]) -> ScalarVar: ...
     def var(self, dtype: DType, initial: Operand = 0, *, scalar: bool = False) -> Variable:
-        """A value that loops and branches can change: a vector, unless `initial` is a pair or `scalar` is set."""
+        """A value that can change: a vector, unless `initial` is a pair or `scalar` is set."""
         kind = ScalarVar if scalar else PairVar if isinstance(initial, Pair) else VectorVar
         return kind(self._recorder, check_dtype(dtype, qfloat=not scalar), initial)
 
@@ -242,7 +240,7 @@ class Builder:
         return Predicate(self._recorder, valid_lanes(self._recorder, guard), dtype=dtype)
 
     def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: int = 1) -> None:
-        """Start fetching `count` elements of `rows` consecutive rows into L2. The indices may lie outside the tensor."""
+        """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""
         if not isinstance(tensor, Tensor):
             raise mistake(f"k.prefetch needs a tensor, but got {describe(tensor)}")
         size, recorder = tensor.dtype.size, self._recorder

@@ -42,7 +42,7 @@ def _accesses(instruction: dis.Instruction) -> list[tuple[str, object]]:
 
 
 def may_read_next(frame: FrameType, name: str) -> bool:
-    """Whether some path from the frame's place reads a name before it assigns it, and before it comes back here."""
+    """Whether some path from the frame's place reads a name before assigning it or coming back."""
     code = frame.f_code
     instructions = _instructions(code)
     here = _index(instructions, frame.f_lasti)
@@ -65,7 +65,7 @@ def may_read_next(frame: FrameType, name: str) -> bool:
 
 
 def assignment_line(frame: FrameType, name: str) -> int:
-    """The line of the first assignment to a name after the frame's place; or failing that, the frame's line."""
+    """The line of the first assignment to a name in the frame's loop, or else the frame's line."""
     instructions = _instructions(frame.f_code)
     here = instructions[_index(instructions, frame.f_lasti)]
     end = here.argval if here.opname == "FOR_ITER" else here.offset

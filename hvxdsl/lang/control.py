@@ -9,7 +9,7 @@ from types import TracebackType
 
 from hvxdsl.compiler.ir import Kind, Loop
 from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.errors import user_location
+from hvxdsl.errors import Location, user_location
 from hvxdsl.lang.bytecode import current_operation
 from hvxdsl.lang.rebinding import Watch
 from hvxdsl.lang.recorder import Recorder, Scope, mistake
@@ -21,6 +21,14 @@ from hvxdsl.lang.values import Scalar, describe, index_of
 
 class Range:
     """What `k.range` and `k.parallel` return, for a `for` statement."""
+
+    _recorder: Recorder
+    _start: Scalar
+    _trips: Scalar
+    _step: int
+    _peel: bool
+    _parallel: bool
+    _location: Location | None
 
     def __init__(self, recorder: Recorder, bounds: tuple[Index, ...], *, peel: bool, parallel: bool) -> None:
         if not 1 <= len(bounds) <= 3:
@@ -51,7 +59,7 @@ class Range:
     def __iter__(self) -> Iterator[Scalar]:
         if current_operation(sys._getframe(1)) not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
             raise mistake(
-                "a DSP loop can only be the subject of a for statement, not of enumerate, zip, list or the like",
+                "a DSP loop can only be used by a for statement, not by enumerate, zip, list or the like",
                 "Its body is recorded once, so compute other indices from the loop's own.",
             )
         return _Iteration(self)
@@ -61,7 +69,7 @@ class _Iteration:
     """Yields the index once, so that the body is recorded once."""
 
     def __init__(self, source: Range) -> None:
-        self.source = source
+        self.source: Range = source
         self.scopes: list[Scope] = []
         self.watch: Watch | None = None
 
@@ -69,7 +77,8 @@ class _Iteration:
         return self
 
     def __next__(self) -> Scalar:
-        source, recorder = self.source, self.source._recorder
+        source = self.source
+        recorder = source._recorder
         if self.watch is not None:
             if self.scopes and recorder.scopes[-1] is self.scopes[-1]:
                 self.watch.check_loop()

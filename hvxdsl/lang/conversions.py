@@ -37,7 +37,7 @@ def convert(value: Numeric, dtype: DType) -> Numeric:
         if dtype is f16:
             return narrow(value if source is f32 else value.astype(f32), f16)
         return narrow(value.astype(integer_type(source.size)), dtype, saturate=source.is_float)
-    hint = "A vector widens to a pair of twice the width, and only a pair narrows: see hx.Pair, hx.pack and hx.unpack."
+    hint = "A vector widens to a pair of twice the width, and only a pair narrows: see also hx.pack."
     raise mistake(f"{value!r} cannot become {dtype} in one step", hint)
 
 

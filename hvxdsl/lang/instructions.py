@@ -122,7 +122,7 @@ class _Call:
         if not _only_computes(form):
             hint = "Tensors load and store, k.range and k.when branch, and hx.where selects."
             raise mistake(
-                f"k.op takes only instructions that compute a result from their operands, not `{form.syntax}`",
+                f"k.op takes only instructions that compute from their operands, not `{form.syntax}`",
                 hint,
             )
         if not self.recorder.target.supports(form):

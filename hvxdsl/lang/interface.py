@@ -44,9 +44,7 @@ class Interface:
         self.workspace.append(buffer)
         self.workspace_bytes += buffer.size * (self.threads if per_thread else 1)
         if self.workspace_bytes > MAX_BUFFER_BYTES:
-            raise mistake(
-                f"the workspace takes {self.workspace_bytes:,} bytes, but a FastRPC buffer must be under 2 GiB"
-            )
+            raise mistake(f"the workspace takes {self.workspace_bytes:,} bytes, but must be under 2 GiB")
         return buffer
 
     def table(self, content: bytes) -> Storage:

@@ -22,7 +22,7 @@ from hvxdsl.lang.values import (
 
 
 def shift_lanes(low: Operand, high: Operand, count: Scalar | int) -> Vector:
-    """Lanes `count` onward of `low`, then the first lanes of `high`. A scalar count is taken modulo the lanes."""
+    """Lanes `count` onward of `low`, then the first of `high`. A scalar count is modulo the lanes."""
     recorder, dtype = common_type("hx.shift_lanes", low, high)
     amount = index_of(count, "the count")
     if amount.known is not None and not 0 <= amount.known <= dtype.lanes:
@@ -79,7 +79,7 @@ def _reduce(what: str, operator: str, value: Vector | Pair) -> Scalar:
     lanes = value.dtype.lanes
     assert isinstance(folded, Vector)
     while lanes > 1:
-        # Every lane must get the same bits, so each sum has plain floats or sums of the same shape on both sides.
+        # Every lane must get the same bits, so both sides of each sum have the same shape.
         plain = normalise(folded) if value.dtype.is_float else folded
         lanes //= 2
         folded = binary(operator, plain, rotate_lanes(plain, lanes))

@@ -14,7 +14,7 @@ class Mask(Tensor):
     """An f32 input with 1 at each valid frame, and 0 elsewhere."""
 
     def valid(self, index: Index, dtype: DType = f32) -> Predicate:
-        """Which of the frames from `index` on are valid, for a vector of `dtype`. None outside the mask is."""
+        """Which of the frames from `index` on are valid, for a vector of `dtype`. None outside are."""
         predicate: Predicate = self._top_bits(index, check_dtype(dtype).size) > 0
         return predicate
 

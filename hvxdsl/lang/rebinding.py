@@ -1,7 +1,7 @@
 """Catching `total = total + v` in a DSP loop.
 
-The body runs once while it is recorded, so a Python name that it rebinds does not change on the DSP. We compare
-the names before and after.
+The body runs once while it is recorded, so a Python name that it rebinds does not change on the DSP.
+We compare the names before and after.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Watch:
                 is_wrong = is_plain and may_read_next(frame, name)
             if is_wrong:
                 raise HvxError(
-                    f"the loop reads {path} and then rebinds it, but on the DSP every iteration would see its first value",
+                    f"the loop reads {path} and rebinds it, but every iteration would see its first value",
                     location=Location(frame.f_code.co_filename, assignment_line(frame, name)),
                     hint=f"Declare it before the loop with k.var, and change it with += or {path}.set(...).",
                 )

@@ -61,8 +61,9 @@ class Traced:
             if loop is None:
                 raise mistake("this value belongs to a kernel that has already been built")
             noun = "k.when" if loop.kind is Kind.BRANCH else "loop"
+            line = loop.location.line if loop.location else "?"
             raise mistake(
-                f"this uses a value made inside the {noun} at line {loop.location and loop.location.line}, which has ended",
+                f"this uses a value made inside the {noun} at line {line}, which has ended",
                 "Carry it out in a k.var that is declared before, and changed by += or .set().",
             )
         self._last_read = self._recorder.clock
@@ -156,7 +157,7 @@ def as_part(value: Value) -> Part:
 
 
 def left_open(scope: Scope) -> HvxError:
-    location: Location | None = scope.loop and scope.loop.location
+    location = scope.loop.location if scope.loop else None
     return HvxError(
         "this loop runs on the DSP, so break and return cannot leave it",
         location=location,

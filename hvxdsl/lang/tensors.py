@@ -155,7 +155,7 @@ class Tensor(Traced):
         storage, recorder = self._storage, self._recorder
         if not storage.buffer.writable:
             raise mistake(
-                f"{self.name} is {'an input' if storage.role == 'input' else 'a table'}, so it cannot be written",
+                f"{self.name} is {'an input' if storage.role == 'input' else 'a table'}, so is read-only",
                 "Write to a k.output or a k.scratch.",
             )
         parallel = recorder.parallel_scope
@@ -212,7 +212,7 @@ class Tensor(Traced):
         return shift_lanes(load(index - lanes), load(index - lanes + dtype.lanes), lanes)
 
     def put(self, *indices: Index, value: Operand, where: Predicate | Condition | None = None) -> None:
-        """Store at any last index, dropping the lanes outside the row and those where the predicate is false."""
+        """Store at any last index, dropping lanes outside the row and where the predicate is false."""
         if isinstance(value, Pair):
             if where is not None:
                 raise mistake(
@@ -293,7 +293,7 @@ class Tensor(Traced):
         last = start.extremes[0] + sum(span for span in spans if span > 0) + dtype.size
         if first < 0 or last > self._storage.buffer.size:
             raise mistake(
-                f"this view spans bytes {min(first, start.extremes[0])}..{last} of {self.name}, which has {self._storage.buffer.size}"
+                f"this view spans bytes {first}..{last} of {self.name}, which has {self._storage.buffer.size}"
             )
         return Tensor(self._recorder, self._storage, dtype, sizes, steps, sizes[-1], start)
 

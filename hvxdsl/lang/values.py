@@ -44,7 +44,7 @@ class Numeric(Traced):
     def __init__(self, recorder: Recorder, dtype: DType, parts: Sequence[Part]) -> None:
         super().__init__(recorder, list(parts))
         self.dtype = dtype
-        # The instruction that made it and its operands, if adding it to something can be part of that instruction.
+        # The instruction that made it, with its operands, if that has an accumulating form.
         self._product: tuple[str, Part, Part] | None = None
 
     def __repr__(self) -> str:
@@ -265,10 +265,10 @@ def constant_bits(dtype: DType, number: object, *, any_sign: bool = False) -> Li
         if not low <= int(number) <= high:
             raise mistake(f"{number} does not fit in {dtype}, which holds {low}..{high}")
         return Linear(int(number))
-    real = float(number) if abs(number) < 1e300 else math.copysign(math.inf, 1 if number > 0 else -1)
+    real = 1e300 if isinstance(number, int) and number.bit_length() > 1000 else float(number)
     with np.errstate(over="ignore"):
-        rounded = dtype.numpy.type(number if number != number else real)
-    if np.isinf(rounded) and abs(number) != math.inf:
+        rounded = dtype.numpy.type(real)
+    if np.isinf(rounded) and not math.isinf(real):
         raise mistake(
             f"{number} does not fit in {dtype}, whose largest number is {np.finfo(dtype.numpy).max}"
         )
@@ -371,6 +371,10 @@ def binary(operator: str, a: object, b: object) -> Numeric:
         return Scalar(recorder, dtype, [scalar_ops.binary(recorder, operator, dtype, x, y)])
     if operator in ("/", "//", "%"):
         return _divide_vectors(operator, a, b, constant)
+    for operand, other in ((a, b), (b, a)) if operator == "+" else ():
+        # Python's sum starts from 0.
+        if isinstance(operand, Numeric) and isinstance(other, int) and other == 0:
+            return +operand
     if operator == "+" and (fused := _accumulated(a, b) or _accumulated(b, a)):
         return make(recorder, kind, dtype, fused)
     result = make(

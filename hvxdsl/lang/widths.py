@@ -123,7 +123,7 @@ def _check_narrowing(what: str, source: DType, dtype: DType) -> None:
 def narrow(
     pair: Pair, dtype: DType, shift: Scalar | int = 0, round: bool = False, saturate: bool = True
 ) -> Vector:
-    """One vector from a pair's even and odd lanes. Integers are first shifted right, rounding halves up if asked."""
+    """One vector from a pair's even and odd lanes. Integers are first shifted right; `round` is half up."""
     if not isinstance(pair, Pair):
         raise mistake(
             f"hx.narrow needs a pair, but got {describe(pair)}", "Make one with hx.Pair, or use hx.pack."

@@ -81,7 +81,7 @@ MISTAKES = {
     "for r in k.range(4):\n    now = x.vector[r, 0]\n    y.vector[r, 0] = now - v\n    v = now #!": "rebinds",
     "s = [v, v]\nfor r in k.range(4): #!\n    s[1] = s[1] + v": r"s\[1\]",
     "s = {'a': 0}\nfor r in k.range(4): #!\n    s['a'] += v": "rebinds",
-    "a, b = (k.scratch(hx.f32, 1) for _ in 'ab')\nfor r in k.range(4):\n    b[0] = a[0]\n    a, b = b, a #!": "rebinds",
+    "a, b = y.at(0), y.at(1)\nfor r in k.range(4):\n    b[0] = a[0]\n    a, b = b, a #!": "rebinds",
     "def add():\n    nonlocal v\n    v = v + 1\nfor r in k.range(4): #!\n    add()": "rebinds",
     "def rows():\n    yield from k.range(4)\nfor r in rows():\n    v = v + 1 #!": "rebinds",
     "for r in k.range(4):\n    u = x.vector[r, 0]\ny.vector[0, 0] = u #!": "loop at line 6",
