@@ -22,8 +22,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "benchmarks" / "programs"
 # How many times faster than QEMU each must be.
 GOALS = {"filter": 2.0, "transpose": 2.0, "lookup": 2.0, "scalar_loops": 1.0, "scalar_calls": 1.0}
-QEMU_SECONDS = 6.0
-RUNS = 2
+QEMU_SECONDS = 7.0
+RUNS = 3
 # QEMU 7.2 knows nothing later than V67, which has every instruction that these programs need.
 QEMUS = {"qemu-hexagon-10": [], "qemu-hexagon": ["-cpu", "v67"]}
 CLANG_FLAGS = "--target=hexagon-unknown-linux-musl -mv68 -mhvx -mhvx-length=128B -O2 -ffreestanding"
@@ -52,10 +52,11 @@ def timed(command: Sequence[str], environment: Mapping[str, str] | None = None) 
 
 def measure(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[str, float, float, float]:
     """The fastest QEMU and its time, then ours with an empty and with a filled translation cache."""
-    trial = 200
-    program = build(name, trial, folder)
-    seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus)
-    program = build(name, int(trial * QEMU_SECONDS / seconds * 1.1), folder)
+    repeat = 200
+    program = build(name, repeat, folder)
+    # The least of several trials, since one slow trial would make the real runs too short.
+    seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus for _ in range(RUNS))
+    program = build(name, int(repeat * QEMU_SECONDS / seconds), folder)
     rounds = []
     for run in range(RUNS):
         environment = {**os.environ, "HVXDSL_CACHE": str(folder / f"{name}-{run}")}

@@ -28,7 +28,7 @@ def end_loop0(emitter: Emitter) -> None:
     status_slot, p3_slot = state.slot("C", Control.USR), state.slot("P", 3)
     status = emitter.field(status_slot, U32)
     warming = status & 3 << _LPCFG_SHIFT
-    with emitter.only_if(warming.ne(0)):
+    with emitter.only_if(warming.ne(0), rarely=True):
         emitter.set_field(status_slot, status - (1 << _LPCFG_SHIFT))
         emitter.set_field(p3_slot, emitter.field(p3_slot, U8) | warming.eq(1 << _LPCFG_SHIFT).mask(U8))
     emitter.reload(status_slot, p3_slot)

@@ -132,12 +132,15 @@ class Emitter(Context):
         self.line(f"br {self.settled(condition)}, label %{likely}, label %{unlikely}, {_LIKELY}")
 
     @contextmanager
-    def only_if(self, when: Value | None) -> Iterator[None]:
+    def only_if(self, when: Value | None, rarely: bool = False) -> Iterator[None]:
         if when is None:
             yield
             return
         inside, after = self.ir.fresh(), self.ir.fresh()
-        self.line(f"br {self.settled(when)}, label %{inside}, label %{after}")
+        if rarely:
+            self.branch_likely(~when, after, inside)
+        else:
+            self.line(f"br {self.settled(when)}, label %{inside}, label %{after}")
         self.start(inside)
         yield
         self.line(f"br label %{after}")

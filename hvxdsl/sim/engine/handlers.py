@@ -66,7 +66,7 @@ class _HandlerEmitter(Emitter):
     def with_cache(self, emit: Callable[[str], None]) -> None:
         cache = "%" + self.ir.fresh()
         self.line(f"{cache} = load ptr, ptr {self.pointer('%state', state.CACHE)}")
-        with self.only_if(self.ir.emit(BOOL, f"icmp ne ptr {cache}, null")):
+        with self.only_if(self.ir.emit(BOOL, f"icmp ne ptr {cache}, null"), rarely=True):
             emit(cache)
 
     def has_branched(self) -> Value:
