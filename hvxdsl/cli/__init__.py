@@ -27,7 +27,8 @@ _SUMMARIES = {
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_SUMMARIES)
+        # Once `hvx list` has loaded, `list` here is that submodule.
+        return [*_SUMMARIES]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _SUMMARIES:
@@ -37,7 +38,7 @@ class _LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_SUMMARIES.items()))
+            formatter.write_dl([*_SUMMARIES.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tests.cli.running import refusal
 from tests.oracles import ROOT
+from tests.sim.guest import PROGRAMS, compile_library
 from tests.skel.bodies import doubling, ramp
 
 # The host library is loaded once in a process, so the session runs in one of its own.
@@ -60,3 +61,22 @@ def test_a_machine_without_the_host_library_gets_advice(tmp_path, monkeypatch):
     doubling().save("k.so")
     np.savez("in.npz", x=ramp())
     assert "use --device sim or adb" in refusal("run", "k.so", "in.npz", "-o", "out.npz", "--device", "local")
+
+
+FOREIGN_SESSION = """
+import sys
+import numpy as np
+import hvxdsl as hx
+from hvxdsl.fastrpc import Buffer
+
+words = np.arange(32 * 400, dtype="u4")
+buffers = [Buffer(words), Buffer(words.nbytes), Buffer(8)]
+with hx.load(sys.argv[1], "local") as dsp:
+    assert dsp.invoke(0x02010200, buffers) == 0
+assert np.array_equal(buffers[1].bytes.view("u4"), 2 * words)
+"""
+
+
+def test_a_c_skel_with_imports_and_threads_runs_behind_the_c_shim(shim_environment, tmp_path):
+    path = compile_library(PROGRAMS / "skel.c", tmp_path / "libdoubler_skel.so", "-O2")
+    subprocess.run([sys.executable, "-c", FOREIGN_SESSION, path], env=shim_environment, check=True)

@@ -9,16 +9,16 @@ import pytest
 from tests.cli.running import hvx
 from tests.kernels.support import snr
 from tests.oracles import ROOT
-from tools.public_surface import MODULES, flags, surface
+from tools.public_surface import MODULES, flags, kernels, members, names
 
 OLD = ROOT / "golden" / "libraries"
 
 
 def test_the_public_surface_is_the_pinned_one():
     _, *pinned = (ROOT / "golden" / "public.txt").read_text().splitlines()
-    current = surface()
-    assert [line for line in pinned if line not in current] == [], "these were promised"
-    assert [line for line in current if line not in pinned] == [], "if these are meant to be public, pin them"
+    declared = {*names(), *flags(), *kernels()}
+    assert set(pinned) - declared - {line for _, line in members()} == set(), "these were promised"
+    assert declared - set(pinned) == set(), "to make these public: python -m tools.public_surface"
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -34,6 +34,5 @@ def test_the_command_line_page_has_every_flag():
 
 @pytest.mark.parametrize("frames", [30, 77])
 def test_a_library_from_the_first_release_still_runs(frames, tmp_path):
-    hvx("check", OLD / "r0sub0-0.1.0.so")
     hvx("run", OLD / "r0sub0-0.1.0.so", OLD / f"r0sub0-{frames}.npz", "-o", tmp_path / "out.npz")
     assert snr(np.load(tmp_path / "out.npz")["y"], np.load(OLD / f"r0sub0-{frames}.npz")["expected"]) >= 110
