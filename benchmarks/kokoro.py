@@ -32,6 +32,8 @@ class Case:
     kernel: str
     shape: dict[str, Any] = field(default_factory=dict)
     required: float | None = None
+    # Tensors of the output's size that one pass writes and the next reads.
+    between: int = 0
 
     def __str__(self) -> str:
         return " ".join([self.kernel, *(f"{name}={spell(value)}" for name, value in self.shape.items())])
@@ -42,17 +44,18 @@ UPSAMPLE_10 = {"in_channels": 512, "out_channels": 256, "frames": 112, "taps": 2
 DEPTHWISE = {"in_channels": 1090, "out_channels": 1090, "groups": 1090, "frames": 56, "taps": 3, "stride": 2}
 CASES = [
     Case("adain_snake", required=1.3),
-    Case("r0sub0", required=1.9),
+    Case("r0sub0", required=1.9, between=3),
     Case("conv1d", {"dilation": 1}, 1.15),
-    Case("conv1d", {"dilation": 3}, 1.15),
-    Case("conv1d", {"taps": 7, "dilation": 3}, 1.15),
-    Case("conv1d", {"taps": 11, "dilation": 5}, 1.15),
-    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}),
+    Case("conv1d", {"dilation": 3}, 1.15, between=2),
+    Case("conv1d", {"taps": 7, "dilation": 3}, 1.15, between=2),
+    Case("conv1d", {"taps": 11, "dilation": 5}, 1.15, between=2),
+    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}, between=2),
+    Case("conv1d", {"dilation": 3, "method": "direct"}),
     Case("conv1d", {"taps": 11, "dilation": 1}, 1.15),
-    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15),
-    Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15),
-    Case("conv_transpose1d", UPSAMPLE_10, 1.15),
-    Case("resblock"),
+    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15, between=2),
+    Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15, between=1),
+    Case("conv_transpose1d", UPSAMPLE_10, 1.15, between=1),
+    Case("resblock", between=15),
     Case("adain_snake", {"dtype": hx.f16}),
     Case("conv1d", {"dtype": hx.f16}),
     Case("conv1d_w8a16", {"dilation": 1}, 2.0),
@@ -128,16 +131,14 @@ class Contest:
 
     @property
     def tensor_bytes(self) -> int:
-        """The inputs and the output once each, and the tensors that pass from one layer to the next."""
-        # Each AdaIN and each convolution reads one tensor and writes one, and the residual is read again.
-        layers = {"r0sub0": 9, "resblock": 27}.get(self.case.kernel, 2)
-        return sum(t.nbytes for t in self.variant.tensors) + (layers - 2) * self.variant.outputs[0].nbytes
+        """What the passes read and write, if each moves its tensors once."""
+        residuals = {"r0sub0": 1, "resblock": 3}.get(self.case.kernel, 0)
+        inner = (2 * self.case.between + residuals) * self.variant.outputs[0].nbytes
+        return inner + sum(tensor.nbytes for tensor in self.variant.tensors)
 
 
 def main(words: list[str]) -> int:
-    print(
-        "| Kernel | Cycles | Peer's | Its setting | Ratio | Missed MB | Peer's | Tensors' MB | Missed / tensors |"
-    )
+    print("| Kernel | Cycles | Peer's | Its setting | Ratio | Missed MB | Peer's | Passes' MB | Ratio |")
     print("|---" * 9 + "|")
     missed = False
     for case in CASES:

@@ -10,7 +10,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.checks import Array, masked, require_choice, require_shape
-from hvxdsl.kernels.frames import Extent, as_f32, as_type, clear_tail
+from hvxdsl.kernels.frames import Extent, as_f32, as_type, clear_tail, prefetch
 from hvxdsl.kernels.lanes import LANES
 
 PerChannel = Callable[[hx.Scalar], hx.Scalar]
@@ -56,7 +56,7 @@ def adain_snake_pass(
     sampled = (solid + PIVOT_STRIDE * lanes - 1) // (PIVOT_STRIDE * lanes) * lanes + count - solid
     per_sample, per_frame = (1.0 / hx.maximum(n, 1).astype(hx.f32) for n in (sampled, count))
     for c in k.parallel(channels, peel=False):
-        k.prefetch(source, c + 1, 0, count=frames)
+        prefetch(k, source, c + 1, 0, frames)
         row = Row(k, source.at(c), extent, solid)
         mean, variance = statistics(k, row, per_sample, per_frame)
         scale = gain(c) * hx.math.rsqrt(variance + EPSILON)
@@ -65,7 +65,7 @@ def adain_snake_pass(
         snake = Snake.of(scale, shift(c) - mean * scale, alpha(c), largest)
         for t, values, keep in row.vectors():
             results = [keep(j, snake(k, value)) for j, value in enumerate(values)]
-            target.padded().vector[c, t] = as_type(results, target.dtype)[0]
+            target.padded().vector[c, t] = as_type(results, target.dtype)
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,9 @@ def same_filter(w: hx.Tensor, b: hx.Tensor, dilation: int) -> Filter:
         taps,
         lead=taps // 2,
         dilation=dilation,
-        weight=lambda o, i, tap: w[o, i, tap].astype(hx.f32),
+        weight=lambda o, i, tap: w[o, i, tap],
         bias=lambda o: b[o].astype(hx.f32),
+        dtype=w.dtype,
     )
 
 

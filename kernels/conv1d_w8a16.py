@@ -8,7 +8,7 @@ import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.checks import MAX_FRAMES, Array, masked, require_odd_taps, require_range, require_shape
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, raw_windows
+from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, prefetch, raw_windows
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
 from hvxdsl.kernels.requantise import WideSum, scale_and_round, scale_and_round_reference
 from hvxdsl.kernels.tiles import GROUP, Filter, Tile, Weights, add_tap, tiles
@@ -61,9 +61,11 @@ def conv1d_w8a16(
             )
         return (even | odd << 8) * 0x1_0001
 
-    conv = Filter(out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None)
+    conv = Filter(
+        out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None, dtype=hx.i32
+    )
     blocks = Blocks.fitting(conv, frames, tile, BLOCK_BYTES)
-    weights = Weights(k, Workspace(k), conv, hx.i32, once=frames <= blocks.step)
+    weights = Weights(k, Workspace(k), conv, once=frames <= blocks.step)
     inputs = k.scratch(hx.i32, (pairs, (blocks.vectors + 1) * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
     low, coarse = (k.scratch(hx.i32, (runs, GROUP, reach), per_thread=True) for _ in range(2))
@@ -72,7 +74,7 @@ def conv1d_w8a16(
     for block in blocks.each(k, extent.length, conv.groups):
         first = block.start - conv.lead * conv.dilation
         for t in k.range(0, block.vectors * LANES, 2 * LANES, peel=False):
-            k.prefetch(x, 0, first + t + 2 * LANES, count=2 * LANES, rows=in_channels)
+            prefetch(k, x, 0, first + t + 2 * LANES, 2 * LANES, in_channels)
             for pair in k.range(pairs):
                 even, odd = (raw_windows(x, channel(i), first + t, 1)[0] for i in (2 * pair, 2 * pair + 1))
                 for j, both in zip((0, LANES), hx.interleave(even, odd), strict=True):
@@ -89,16 +91,13 @@ def conv1d_w8a16(
                         add_tap(low.at(run), each, sums, conv.dilation, is_first)
                         add_tap(coarse.at(run), each, tops, conv.dilation, is_first)
 
-            for t in k.range(0, block.frames, 2 * LANES, peel=False):
+            for t, store in Sink(y, extent).covering(k, block.start, block.frames):
                 for row, o in conv.channels_of(k, group):
-                    results = []
-                    for j in (0, LANES):
-                        total = WideSum.of(k.splat(hx.i32, b[o]))
-                        for index in range(runs):
-                            at = (index, row, t + j)
-                            total = WideSum(total.low + low.vector[at], total.coarse + coarse.vector[at])
-                        results.append(scale_and_round(k, total, scale[o]))
-                    Sink(y, extent).write_part(k, o, block.start + t, results, block.frames - t)
+                    totals = [WideSum.of(k.splat(hx.i32, b[o]))] * 2
+                    for index in range(runs):
+                        halves = (raw_windows(part.at(index), row, t, 2) for part in (low, coarse))
+                        totals = list(map(WideSum.plus, totals, map(WideSum, *halves)))
+                    store(o, [scale_and_round(k, total, scale[o]) for total in totals])
 
 
 def _multiply(

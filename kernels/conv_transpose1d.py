@@ -19,7 +19,7 @@ from hvxdsl.kernels.checks import (
     valid_length,
 )
 from hvxdsl.kernels.convolution import MAX_PHASES, TILES, Convolver
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, clear_tail
+from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, clear_tail, prefetch
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave
 from hvxdsl.kernels.tiles import Filter
 
@@ -94,7 +94,7 @@ def _dense(
     phases = k.scratch(hx.f32, (rows, ceil_div(sink.tensor.shape[1] + padding, stride)))
     convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride)
     for q in k.parallel(0, (length + stride - 1) // stride, LANES, peel=False):
-        k.prefetch(phases, 0, q + LANES, count=LANES, rows=rows)
+        prefetch(k, phases, 0, q + LANES, LANES, rows)
         for o in k.range(out_channels):
             uncut = (divmod(p + padding, stride) for p in range(stride))
             vectors = [phases.padded().window(o * stride + p, q + ahead) for ahead, p in uncut]

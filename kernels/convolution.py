@@ -9,7 +9,7 @@ from hvxdsl.kernels import winograd
 from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.checks import require_choice, require_range
 from hvxdsl.kernels.direct import BLOCK_BYTES, convolve_direct
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace
+from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, prefetch
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
 from hvxdsl.kernels.tiles import GROUP, Filter
 
@@ -62,7 +62,7 @@ class Convolver:
             raise hx.HvxError(f"dilation is {phases}, but only method=direct goes past {MAX_PHASES}")
         capacity = phases * _phase_pitch(conv, sink.tensor.shape[1])
         split = self.workspace.get("split", hx.f32, (conv.in_channels, capacity))
-        convolved = self.workspace.get("convolved", hx.f32, (conv.out_channels, capacity))
+        convolved = self.workspace.get("convolved", hx.f32, (conv.out_channels, capacity + LANES))
         per_phase = (length + phases - 1) // phases
         pitch = (per_phase + conv.lead + LANES - 1) // LANES * LANES
         for q in k.parallel(0, pitch, LANES, peel=False):
@@ -73,9 +73,14 @@ class Convolver:
         self(
             replace(conv, dilation=1), Source(split, Extent(phases * pitch)), Sink(convolved), phases * pitch
         )
-        for q in k.parallel(0, per_phase, LANES, peel=False):
+        lanes = sink.tensor.dtype.lanes
+        for q in k.parallel(0, per_phase, lanes, peel=False):
+            for p in range(phases):
+                prefetch(k, convolved, 0, p * pitch + q + lanes, lanes, conv.out_channels)
             for o in k.range(conv.out_channels):
-                merged = interleave(k, [convolved.vector[o, p * pitch + q] for p in range(phases)])
+                merged = []
+                for t in range(0, lanes, LANES):
+                    merged += interleave(k, [convolved.vector[o, p * pitch + q + t] for p in range(phases)])
                 sink.write(k, o, q * phases, merged)
 
     def _fastest(self, conv: Filter, frames: int) -> str:

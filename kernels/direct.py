@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
-from hvxdsl.kernels.frames import Sink, Source, Workspace
+from hvxdsl.kernels.frames import Sink, Source, Workspace, raw_windows
 from hvxdsl.kernels.lanes import LANES
 from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
@@ -23,7 +23,7 @@ def convolve_direct(
 ) -> None:
     capacity, lanes = sink.tensor.shape[1], sink.tensor.dtype.lanes
     blocks = Blocks.fitting(conv, capacity, tile, BLOCK_BYTES)
-    weights = Weights(k, workspace, conv, hx.f32, once=capacity <= blocks.step)
+    weights = Weights(k, workspace, conv, once=capacity <= blocks.step)
     inputs = workspace.get("inputs", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
     partial = workspace.get("partial", hx.f32, (GROUP, reach), per_thread=True)
@@ -44,12 +44,10 @@ def convolve_direct(
                     is_first = None if conv.taps == 1 else done == 0
                     add_tap(partial, each, sums, conv.dilation, is_first, tidy)
 
-            for t in k.range(0, block.frames, lanes, peel=False):
+            for t, store in sink.covering(k, block.start, block.frames):
                 for row, o in conv.channels_of(k, group):
-                    values = [partial.vector[row, t + j] for j in range(0, lanes, LANES)]
-                    if conv.bias is not None:
-                        values = [value + conv.bias(o) for value in values]
-                    sink.write_part(k, o, block.start + t, values, block.frames - t)
+                    values = raw_windows(partial, row, t, lanes // LANES)
+                    store(o, values if conv.bias is None else [value + conv.bias(o) for value in values])
 
 
 def _without_noise(value: hx.Vector) -> hx.Vector:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import hvxdsl as hx
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
+
+FETCH_BYTES = 65535  # The most that l2fetch takes for a width or a stride.
+Store = Callable[[Index, Sequence[hx.Vector]], None]
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,23 @@ def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, count: int) -> list
     return [hx.shift_lanes(low, high, t % tensor.dtype.lanes) for low, high in pairwise(loaded)]
 
 
+def prefetch(k: hx.Builder, tensor: hx.Tensor, row: Index, t: Index, count: int, rows: int = 1) -> None:
+    """`k.prefetch`, for rows of any length."""
+    count = min(count, FETCH_BYTES // tensor.dtype.size)
+    if rows == 1 or tensor.strides[0] * tensor.dtype.size <= FETCH_BYTES:
+        k.prefetch(tensor, row, t, count=count, rows=min(rows, FETCH_BYTES))
+    else:
+        for each in k.range(row, row + rows):
+            k.prefetch(tensor, each, t, count=count)
+
+
 def as_f32(vector: hx.Vector) -> list[hx.Vector]:
     return [vector] if vector.dtype == hx.f32 else list(hx.unpack(vector))
 
 
-def as_type(values: Sequence[hx.Vector], dtype: hx.DType) -> list[hx.Vector]:
-    """Vectors of 32-bit lanes, narrowed with saturation if `dtype` has 16."""
-    if dtype.lanes == LANES:
-        return list(values)
-    return [hx.pack(values[j], values[min(j + 1, len(values) - 1)], dtype) for j in range(0, len(values), 2)]
+def as_type(values: Sequence[hx.Vector], dtype: hx.DType) -> hx.Vector:
+    """One vector of 32-bit lanes as it is, or two narrowed with saturation."""
+    return values[0] if dtype.lanes == LANES else hx.pack(values[0], values[1], dtype)
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,7 @@ class Source:
         return [self.extent.keep(k, t + j * LANES, values[j]) for j in range(count)]
 
     def prefetch(self, k: hx.Builder, t: Index, frames: int, channels: range) -> None:
-        k.prefetch(self.tensor, channels.start, t, count=frames, rows=len(channels))
+        prefetch(k, self.tensor, channels.start, t, frames, len(channels))
 
 
 @dataclass(frozen=True)
@@ -83,33 +94,41 @@ class Sink:
     residual: hx.Tensor | None = None
 
     def write(self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector]) -> None:
-        """Store vectors of 32-bit lanes from frame `t`, a multiple of 32 inside the row."""
-        if self.tensor.dtype.lanes != LANES:
-            self.write_part(k, channel, t, values, len(values) * LANES)
-            return
-        places = [row_vector(self.tensor, t, j) for j in range(len(values))]
-        if self.residual is not None:
-            residual = self.residual.padded()
-            values = [v + residual.vector[channel, at] for at, v in zip(places, values, strict=True)]
+        """Store vectors of 32-bit lanes, from a frame inside the row that starts one of the tensor's vectors."""
+        parts = self.tensor.dtype.lanes // LANES
+        places = [row_vector(self.tensor, t, j) for j in range(len(values) // parts)]
+        finished = [
+            self._finished(k, channel, at, values[j * parts :][:parts]) for j, at in enumerate(places)
+        ]
         # Vectors past the row's end land on its last one, so going backwards leaves the right one there.
-        for at, value in reversed(list(zip(places, values, strict=True))):
-            self.tensor.padded().vector[channel, at] = self._masked(k, at, value)
+        for at, value in reversed(list(zip(places, finished, strict=True))):
+            self.tensor.padded().vector[channel, at] = value
 
-    def write_part(
-        self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector], frames: Index
-    ) -> None:
-        """Store only the first `frames` lanes of the vectors, from any frame `t`."""
+    def covering(
+        self, k: hx.Builder, start: hx.Scalar, frames: hx.Scalar
+    ) -> Iterator[tuple[hx.Scalar, Store]]:
+        """A loop on the DSP over the tensor's vectors that hold `frames` frames from any `start`.
+
+        It gives each one's first frame less `start`, and a store that leaves all other frames alone.
+        """
         dtype = self.tensor.dtype
-        if self.residual is not None:
-            residuals = raw_windows(self.residual, channel, t, len(values))
-            values = [value + residual for value, residual in zip(values, residuals, strict=True)]
-        masked = [self._masked(k, t + j * LANES, value) for j, value in enumerate(values)]
-        for j, value in enumerate(as_type(masked, dtype)):
-            wanted = k.valid(j * dtype.lanes, frames, dtype)
-            self.tensor.put(channel, t + j * dtype.lanes, value=value, where=wanted)
+        for vector in k.range(start // dtype.lanes, (start + frames - 1) // dtype.lanes + 1, peel=False):
 
-    def _masked(self, k: hx.Builder, t: Index, value: hx.Vector) -> hx.Vector:
-        return value if self.extent is None else self.extent.keep(k, t, value)
+            def store(
+                channel: Index, values: Sequence[hx.Vector], t: hx.Scalar = vector * dtype.lanes
+            ) -> None:
+                value = self._finished(k, channel, t, values)
+                self.tensor.padded().put(channel, t, value=value, where=k.valid(t - start, frames, dtype))
+
+            yield vector * dtype.lanes - start, store
+
+    def _finished(self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector]) -> hx.Vector:
+        """The tensor's vector at `t`, from one f32 vector or two halves."""
+        if self.residual is not None:
+            values = [values[0] + self.residual.padded().vector[channel, t]]
+        if self.extent is not None:
+            values = [self.extent.keep(k, t + j * LANES, value) for j, value in enumerate(values)]
+        return as_type(values, self.tensor.dtype)
 
 
 def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:

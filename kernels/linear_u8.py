@@ -6,6 +6,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.checks import Array, require_range
+from hvxdsl.kernels.frames import prefetch
 from hvxdsl.kernels.lanes import LANES
 from hvxdsl.kernels.requantise import WideSum, scale_and_round, scale_and_round_reference
 
@@ -37,7 +38,7 @@ def linear_u8(
 
     y.vector[(units - 1) // 128 * 128] = k.splat(hx.u8, 0)
     for first in k.parallel(0, units, LANES, peel=False):
-        k.prefetch(w, first + LANES, 0, count=inputs, rows=LANES)
+        prefetch(k, w, first + LANES, 0, inputs, LANES)
         total = WideSum.of(b.vector[first])
         for start in range(0, inputs, SAFE_TERMS):
             stop = min(start + SAFE_TERMS, inputs)
@@ -45,7 +46,7 @@ def linear_u8(
                 row = w.at(hx.minimum(first + unit, units - 1))
                 lane_sums.vector[unit, 0] = _lane_sums(k, x, row, range(start, stop, 128), x_zero, w_zero)
             sums = _sum_each([lane_sums.vector[unit, 0] for unit in range(LANES)])
-            total = total.plus(sums + (stop - start) * x_zero * w_zero)
+            total = total.plus(WideSum.of(sums + (stop - start) * x_zero * w_zero))
         result = scale_and_round(k, total, factor[0]) + y_zero
         halves = hx.pack(result, result, hx.i16)
         y.put(first, value=hx.pack(halves, halves, hx.u8), where=k.valid(0, LANES, hx.u8))

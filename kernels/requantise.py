@@ -21,8 +21,8 @@ class WideSum(NamedTuple):
     def of(term: hx.Vector) -> WideSum:
         return WideSum(term, term >> 16)
 
-    def plus(self, term: hx.Vector) -> WideSum:
-        return WideSum(self.low + term, self.coarse + (term >> 16))
+    def plus(self, other: WideSum) -> WideSum:
+        return WideSum(self.low + other.low, self.coarse + other.coarse)
 
     def high(self) -> hx.Vector:
         """The sum is `high * 2^32 + low`. Each term leaves `coarse` short by less than 1."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import hvxdsl as hx
-from hvxdsl.kernels.frames import Workspace
+from hvxdsl.kernels.frames import Workspace, prefetch
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
 
 GROUP = 8  # Output channels whose weights are packed together.
@@ -25,6 +25,7 @@ class Filter:
     dilation: int
     weight: Callable[[Index, Index, Index], hx.Scalar]
     bias: Callable[[Index], hx.Scalar] | None
+    dtype: hx.DType = hx.f32  # Of the weights.
 
     @property
     def groups(self) -> int:
@@ -45,25 +46,33 @@ class Weights:
     If they are used only `once`, each group is packed when its turn comes, and never leaves the cache.
     """
 
-    def __init__(
-        self, k: hx.Builder, workspace: Workspace, conv: Filter, dtype: hx.DType, once: bool
-    ) -> None:
-        self._k, self._conv, self._once = k, conv, once
+    def __init__(self, k: hx.Builder, workspace: Workspace, conv: Filter, once: bool) -> None:
+        self._k, self._workspace, self._conv, self._once = k, workspace, conv, once
         shape = (conv.taps, conv.in_channels * GROUP)
         if once:
-            self._packed = workspace.get("group", dtype, shape, per_thread=True).padded()
+            self._packed = workspace.get("group", conv.dtype, shape, per_thread=True).padded()
         else:
-            self._packed = workspace.get("weights", dtype, (conv.groups, *shape)).padded()
+            self._packed = workspace.get("weights", conv.dtype, (conv.groups, *shape)).padded()
             for group in k.parallel(conv.groups, peel=False):
                 self._pack(group, self._packed.at(group))
 
     def of(self, group: hx.Scalar) -> hx.Tensor:
+        """A group's weights, in 32-bit lanes."""
+        shape = self._packed.shape[-2:]
+        size = math.prod(shape)
         if self._once:
-            self._pack(group, self._packed)
-            return self._packed
-        floats = math.prod(self._packed.shape[1:])
-        self._k.prefetch(self._packed.view((self._conv.groups, floats)), group + 1, 0, count=floats)
-        return self._packed.at(group)
+            packed = self._packed
+            self._pack(group, packed)
+        else:
+            packed = self._packed.at(group)
+            prefetch(self._k, self._packed.view((self._conv.groups, size)), group + 1, 0, size)
+        if packed.dtype != hx.f16:
+            return packed
+        wide = self._workspace.get("widened", hx.f32, shape, per_thread=True)
+        for at in self._k.range(0, size, hx.f16.lanes):
+            for j, half in enumerate(hx.unpack(packed.view((size,)).vector[at])):
+                wide.view((size,)).vector[at + j * LANES] = half
+        return wide
 
     def _pack(self, group: hx.Scalar, packed: hx.Tensor) -> None:
         k, conv = self._k, self._conv

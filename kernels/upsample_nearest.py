@@ -6,7 +6,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.checks import Array, masked, require_range, require_shape
-from hvxdsl.kernels.frames import Extent, clear_tail
+from hvxdsl.kernels.frames import Extent, clear_tail, prefetch
 from hvxdsl.kernels.lanes import LANES, control_table, permute
 
 
@@ -22,7 +22,7 @@ def upsample_nearest(k: hx.Builder, channels: int = 512, frames: int = 1280, fac
     clear_tail(k, y, length)
     controls = control_table(k, (np.arange(factor * LANES) // factor).reshape(factor, LANES).tolist())
     for t in k.parallel(0, extent.length, LANES, peel=False):
-        k.prefetch(x, 0, t + LANES, count=LANES, rows=channels)
+        prefetch(k, x, 0, t + LANES, LANES, channels)
         for part in k.range(hx.minimum((length - t * factor + LANES - 1) // LANES, factor)):
             for c in k.range(channels):
                 value = extent.keep(k, t, x.padded().vector[c, t])

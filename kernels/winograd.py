@@ -18,7 +18,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
-from hvxdsl.kernels.frames import Sink, Source, Workspace
+from hvxdsl.kernels.frames import Sink, Source, Workspace, raw_windows
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
 from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
@@ -82,7 +82,7 @@ def widest_cached_tile(conv: Filter) -> int:
     """A block is one tile wide. Its transformed inputs and the frames behind them should share the cache."""
     per_channel = CACHED_VECTORS // min(conv.in_channels, SLAB_CHANNELS)
     points = shape_of(conv.taps)[1] + OUTPUTS - 1
-    return min(max((per_channel - 2) // (points + OUTPUTS), 2), 4)
+    return min(max((per_channel - 2) // (points + OUTPUTS * conv.dtype.size // 4), 2), 4)
 
 
 def blocks_for(taps: int, tile: int) -> Blocks:
@@ -123,11 +123,12 @@ def _convolve_slab(
         conv, in_channels=len(channels), weight=lambda o, i, tap: conv.weight(o, channels.start + i, tap)
     )
     blocks = blocks_for(conv.taps, tile)
-    weights = Weights(k, workspace, slab, hx.f32, once=sink.tensor.shape[1] <= blocks.step)
+    weights = Weights(k, workspace, slab, once=sink.tensor.shape[1] <= blocks.step)
     inputs = workspace.get("inputs", hx.f32, (points, len(channels), tile * LANES), per_thread=True)
     # Transformed weights would be twice as much to fetch for every block, so they are made on the spot.
     piece = workspace.get("piece", hx.f32, (points, len(channels) * GROUP), per_thread=True).padded()
     products = workspace.get("products", hx.f32, (points, GROUP, (tile + 1) * LANES), per_thread=True)
+    results = workspace.get("results", hx.f32, (GROUP, tile * SPAN), per_thread=True)
 
     for block in blocks.each(k, length, conv.groups):
         vectors = (block.vectors + OUTPUTS - 1) // OUTPUTS
@@ -164,7 +165,13 @@ def _convolve_slab(
                     if pieces == 1:
                         sink.write(k, o, block.start + vector * SPAN, y)
                     else:
-                        sink.write_part(k, o, block.start + vector * SPAN, y, block.frames - vector * SPAN)
+                        for j, value in enumerate(y):
+                            results.vector[row, vector * SPAN + j * LANES] = value
+            if pieces > 1:
+                # Overlapping blocks do not start on a vector.
+                for t, store in sink.covering(k, block.start, block.frames):
+                    for row, o in conv.channels_of(k, group):
+                        store(o, raw_windows(results, row, t, sink.tensor.dtype.lanes // LANES))
 
 
 def _tap_or_zero(weights: hx.Tensor, tap: hx.Scalar, at: hx.Scalar) -> hx.Vector:
