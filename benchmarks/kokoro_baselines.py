@@ -102,6 +102,6 @@ def run_peer(
 ) -> tuple[CallResult, Array]:
     """The call's counts, and its output of the given shape."""
     y = np.full((shape[0], ceil_div(shape[1], LANES) * LANES), np.nan, np.float32)
-    with Machine(cache_model=cache_model) as machine:
+    with Machine(cache_model=cache_model, stack_bytes=1 << 16) as machine:
         result = machine.load(code).call(name, *PEERS[name].arguments(inputs, parameters), y)
     return result, y[:, : shape[1]]

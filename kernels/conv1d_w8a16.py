@@ -8,7 +8,7 @@ import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.checks import MAX_FRAMES, Array, masked, require_odd_taps, require_range, require_shape
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, prefetch, raw_windows
+from hvxdsl.kernels.frames import Extent, Sink, Workspace, clear_tail, loose_windows, prefetch, raw_windows
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
 from hvxdsl.kernels.requantise import WideSum, scale_and_round, scale_and_round_reference
 from hvxdsl.kernels.tiles import GROUP, Filter, Tile, Weights, add_tap, tiles
@@ -65,10 +65,12 @@ def conv1d_w8a16(
         out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None, dtype=hx.i32
     )
     blocks = Blocks.fitting(conv, frames, tile, BLOCK_BYTES)
-    weights = Weights(k, Workspace(k), conv, once=frames <= blocks.step)
+    workspace = Workspace(k)
+    weights = Weights(k, workspace, conv, once=frames <= blocks.step)
     inputs = k.scratch(hx.i32, (pairs, (blocks.vectors + 1) * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
     low, coarse = (k.scratch(hx.i32, (runs, GROUP, reach), per_thread=True) for _ in range(2))
+    results = workspace.with_margins("results", hx.i32, GROUP, blocks.vectors * LANES)
 
     clear_tail(k, y, extent.length)
     for block in blocks.each(k, extent.length, conv.groups):
@@ -91,13 +93,15 @@ def conv1d_w8a16(
                         add_tap(low.at(run), each, sums, conv.dilation, is_first)
                         add_tap(coarse.at(run), each, tops, conv.dilation, is_first)
 
+            for row, o in conv.channels_of(k, group):
+                for t in k.range(0, block.frames, LANES):
+                    total = WideSum.of(k.splat(hx.i32, b[o]))
+                    for index in range(runs):
+                        total = total.plus(WideSum(low.vector[index, row, t], coarse.vector[index, row, t]))
+                    results.vector[row, t] = scale_and_round(k, total, scale[o])
             for t, store in Sink(y, extent).covering(k, block.start, block.frames):
                 for row, o in conv.channels_of(k, group):
-                    totals = [WideSum.of(k.splat(hx.i32, b[o]))] * 2
-                    for index in range(runs):
-                        halves = (raw_windows(part.at(index), row, t, 2) for part in (low, coarse))
-                        totals = list(map(WideSum.plus, totals, map(WideSum, *halves)))
-                    store(o, [scale_and_round(k, total, scale[o]) for total in totals])
+                    store(o, loose_windows(results, row, t, 2))
 
 
 def _multiply(

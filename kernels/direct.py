@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
-from hvxdsl.kernels.frames import Sink, Source, Workspace, raw_windows
+from hvxdsl.kernels.frames import Sink, Source, Workspace, loose_windows
 from hvxdsl.kernels.lanes import LANES
 from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
@@ -26,7 +26,7 @@ def convolve_direct(
     weights = Weights(k, workspace, conv, once=capacity <= blocks.step)
     inputs = workspace.get("inputs", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
-    partial = workspace.get("partial", hx.f32, (GROUP, reach), per_thread=True)
+    partial = workspace.with_margins("partial", hx.f32, GROUP, reach)
     tidy = _without_noise if source.tensor.dtype == hx.f16 else lambda value: value
 
     for block in blocks.each(k, length, conv.groups):
@@ -46,8 +46,7 @@ def convolve_direct(
 
             for t, store in sink.covering(k, block.start, block.frames):
                 for row, o in conv.channels_of(k, group):
-                    values = raw_windows(partial, row, t, lanes // LANES)
-                    store(o, values if conv.bias is None else [value + conv.bias(o) for value in values])
+                    store(o, conv.biased(o, loose_windows(partial, row, t, lanes // LANES)))
 
 
 def _without_noise(value: hx.Vector) -> hx.Vector:

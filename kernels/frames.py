@@ -46,6 +46,12 @@ def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, count: int) -> list
     return [hx.shift_lanes(low, high, t % tensor.dtype.lanes) for low, high in pairwise(loaded)]
 
 
+def loose_windows(tensor: hx.Tensor, row: Index, t: Index, count: int) -> list[hx.Vector]:
+    """The same from a tensor of `Workspace.with_margins`, which one pointer can serve."""
+    loaded = [tensor.vector[row, (t // LANES + j) * LANES] for j in range(count + 1)]
+    return [hx.shift_lanes(low, high, t % LANES) for low, high in pairwise(loaded)]
+
+
 def prefetch(k: hx.Builder, tensor: hx.Tensor, row: Index, t: Index, count: int, rows: int = 1) -> None:
     """`k.prefetch`, for rows of any length."""
     count = min(count, FETCH_BYTES // tensor.dtype.size)
@@ -94,7 +100,7 @@ class Sink:
     residual: hx.Tensor | None = None
 
     def write(self, k: hx.Builder, channel: Index, t: Index, values: Sequence[hx.Vector]) -> None:
-        """Store vectors of 32-bit lanes, from a frame inside the row that starts one of the tensor's vectors."""
+        """Store vectors of 32-bit lanes from frame `t`, which starts one of the row's vectors."""
         parts = self.tensor.dtype.lanes // LANES
         places = [row_vector(self.tensor, t, j) for j in range(len(values) // parts)]
         finished = [
@@ -134,9 +140,11 @@ class Sink:
 def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:
     """Zero each row from the vector that holds frame `length`. Call it before the rest is written."""
     lanes = y.dtype.lanes
-    for channel in k.range(y.shape[0]):
-        for t in k.range(length // lanes, ceil_div(y.shape[1], lanes)):
-            y.padded().vector[channel, t * lanes] = k.splat(y.dtype, 0)
+    first, last = length // lanes, ceil_div(y.shape[1], lanes)
+    with k.when(first < last):
+        for channel in k.range(y.shape[0]):
+            for vector in k.range(first, last):
+                y.padded().vector[channel, vector * lanes] = k.splat(y.dtype, 0)
 
 
 class Workspace:
@@ -151,3 +159,9 @@ class Workspace:
         if key not in self._tensors:
             self._tensors[key] = self._k.scratch(dtype, shape, per_thread=per_thread)
         return self._tensors[key]
+
+    def with_margins(self, name: str, dtype: hx.DType, rows: int, frames: int) -> hx.Tensor:
+        """Rows for each thread, which may be read up to two vectors beyond either end."""
+        margin = 2 * LANES
+        memory = self.get(name, dtype, (rows * frames + 2 * margin,), per_thread=True)
+        return memory.view((rows, frames), offset=margin)

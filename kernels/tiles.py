@@ -31,6 +31,9 @@ class Filter:
     def groups(self) -> int:
         return ceil_div(self.out_channels, GROUP)
 
+    def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
+        return values if self.bias is None else [value + self.bias(o) for value in values]
+
     def channels_of(self, k: hx.Builder, group: hx.Scalar) -> Iterator[tuple[hx.Scalar, hx.Scalar]]:
         """A loop on the DSP over a group's rows and their output channels."""
         whole = self.out_channels % GROUP == 0

@@ -18,14 +18,15 @@ from numpy.polynomial.polynomial import polyfromroots
 
 import hvxdsl as hx
 from hvxdsl.kernels.blocks import Blocks
-from hvxdsl.kernels.frames import Sink, Source, Workspace, raw_windows
+from hvxdsl.kernels.frames import Sink, Source, Workspace, loose_windows
 from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
 from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
 OUTPUTS = 4
 SPAN = OUTPUTS * LANES  # The frames in one vector of tiles.
-# For each r. Infinity is one more.
-POINTS = {2: (1, -1, 0.5, -0.5), 3: (1, -1, 2, -2, 0), 4: (1, -1, 2, -2, 0.5, -0.5)}
+# For each r; infinity is one more. Pairs of opposite sign share their sums, and for r = 3 these amplify
+# rounding errors by 3.5 dB less than the usual 0, 1, -1, 2, -2.
+POINTS = {2: (1, -1, 0.5, -0.5), 3: (1.5, -1.5, 0.625, -0.625, 0), 4: (1, -1, 2, -2, 0.5, -0.5)}
 CACHED_VECTORS = 480 * 1024 // 128
 SLAB_CHANNELS = 128  # With more, even the narrowest tile's block would not stay in a 512 KiB cache.
 
@@ -128,7 +129,7 @@ def _convolve_slab(
     # Transformed weights would be twice as much to fetch for every block, so they are made on the spot.
     piece = workspace.get("piece", hx.f32, (points, len(channels) * GROUP), per_thread=True).padded()
     products = workspace.get("products", hx.f32, (points, GROUP, (tile + 1) * LANES), per_thread=True)
-    results = workspace.get("results", hx.f32, (GROUP, tile * SPAN), per_thread=True)
+    results = workspace.with_margins("results", hx.f32, GROUP, tile * SPAN)
 
     for block in blocks.each(k, length, conv.groups):
         vectors = (block.vectors + OUTPUTS - 1) // OUTPUTS
@@ -158,10 +159,7 @@ def _convolve_slab(
             for vector in k.range((block.frames + SPAN - 1) // SPAN, peel=False):
                 for row, o in conv.channels_of(k, group):
                     m = [products.vector[point, row, vector * LANES] for point in range(points)]
-                    if conv.bias is not None:
-                        # The first point is 1, as are all its powers, so a bias there reaches every output.
-                        m[0] += conv.bias(o)
-                    y = interleave(k, apply(transforms.outputs, m))
+                    y = interleave(k, conv.biased(o, apply(transforms.outputs, m)))
                     if pieces == 1:
                         sink.write(k, o, block.start + vector * SPAN, y)
                     else:
@@ -171,7 +169,7 @@ def _convolve_slab(
                 # Overlapping blocks do not start on a vector.
                 for t, store in sink.covering(k, block.start, block.frames):
                     for row, o in conv.channels_of(k, group):
-                        store(o, raw_windows(results, row, t, sink.tensor.dtype.lanes // LANES))
+                        store(o, loose_windows(results, row, t, sink.tensor.dtype.lanes // LANES))
 
 
 def _tap_or_zero(weights: hx.Tensor, tap: hx.Scalar, at: hx.Scalar) -> hx.Vector:

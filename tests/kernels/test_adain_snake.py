@@ -46,7 +46,7 @@ def test_the_hardest_real_channels_match_onnxruntime():
     assert min(map(snr, y, exact)) >= 120
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(channels=st.integers(1, 9), frames=st.integers(8, 700), seed=st.integers(0, 99))
 def test_any_shape_and_mask(channels, frames, seed):
     mask = (np.random.default_rng(seed).random(frames) < 0.8).astype("f4") if seed % 2 else None

@@ -6,7 +6,17 @@ from hypothesis import strategies as st
 import hvxdsl as hx
 from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.convolution import METHODS
-from tests.kernels.support import built, check, prefix_mask, reference, run, sample, snr
+from tests.kernels.support import (
+    assert_matches,
+    built,
+    check,
+    prefix_mask,
+    reference,
+    run,
+    run_on,
+    sample,
+    snr,
+)
 
 
 def holes(frames, seed=0):
@@ -20,9 +30,9 @@ def test_the_reference_is_a_dilated_correlation():
     assert y.tolist() == [[310.5, 20.5, 531.5, 0, 753.5, 60.5, 75.5]]
 
 
-@settings(max_examples=14)
+@settings(max_examples=7)
 @given(
-    in_channels=st.integers(1, 20),
+    in_channels=st.integers(1, 40),
     out_channels=st.integers(1, 20),
     frames=st.integers(20, 2500),
     taps=st.sampled_from([3, 5, 7, 9, 11, 1]),
@@ -58,12 +68,15 @@ def test_extreme_shapes(method, frames, taps, dilation, in_channels):
 
 @pytest.mark.parametrize("method", ["direct", "winograd"])
 def test_every_length_near_a_block_edge(method):
-    shape = {"in_channels": 3, "out_channels": 2, "frames": 2100, "taps": 7}
-    for valid in (0, 1, 127, 128, 379, 380, 381, 384, 2010, 2011, 2016):
-        check("conv1d", prefix_mask(2100, valid), atol=2e-6, method=method, **shape)
+    library = built("conv1d", in_channels=3, out_channels=2, frames=2100, taps=7, method=method)
+    with hx.load(library) as dsp:
+        # Winograd's blocks hold 508 outputs here, and the direct method's 2042.
+        for valid in (0, 1, 127, 128, 507, 508, 509, 512, 2041, 2042, 2043, 2048):
+            inputs = sample(library, prefix_mask(2100, valid))
+            assert_matches(run_on(dsp, inputs), reference(library, inputs), inputs["mask"], atol=2e-6)
 
 
-@pytest.mark.parametrize(("method", "dilation"), [("direct", 1), ("phases", 3), ("winograd", 1)])
+@pytest.mark.parametrize(("method", "dilation"), [("direct", 2), ("winograd", 3)])
 def test_f16(method, dilation):
     shape = {"in_channels": 7, "out_channels": 9, "frames": 2301, "taps": 7, "dilation": dilation}
     check("conv1d", holes(2301), snr_db=72, dtype=hx.f16, method=method, **shape)

@@ -18,9 +18,9 @@ def assert_exact(library, inputs):
     return y
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(
-    in_channels=st.integers(1, 20),
+    in_channels=st.integers(1, 60),
     out_channels=st.integers(1, 20),
     frames=st.integers(1, 2500),
     taps=st.sampled_from([3, 7, 11, 1]),

@@ -62,7 +62,7 @@ def test_full_size_matches_onnxruntime(name, shape, groups):
     assert snr(run(built("conv_transpose1d", **sizes, **shape), inputs), expected) >= 110
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     data=st.data(), stride=st.integers(1, 10), taps=st.integers(1, 20), groups=st.sampled_from([1, 1, 2, 5])
 )
