@@ -87,7 +87,7 @@ def random_packet(rng, vectors):
             item = _shrunk(rng, item)
         longer = [*items, _entangled(rng, item, items)]
         try:
-            candidate = Packet(longer, 73, loops)
+            candidate = Packet.of(longer, 73, loops)
             words = candidate.words()
         except HvxError:
             continue

@@ -188,7 +188,7 @@ def vector(states, number, dtype="<u4"):
 
 def encode(*items):
     """One packet."""
-    words = Packet(items, 73).words()
+    words = Packet.of(items, 73).words()
     return struct.pack(f"<{len(words)}I", *words)
 
 
