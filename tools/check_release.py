@@ -1,16 +1,19 @@
-"""Install the last commit as a wheel, an sdist and a git URL on each supported Python, and run the main job.
+"""Install the last commit as a wheel, an sdist and a git URL on each Python, and run the main job.
 
-    python tools/check_release.py [VERSION ...]
+    python tools/check_release.py [--quick]
 
-Each install is outside the checkout, in a new environment for each Python. It needs the package index.
+Each Python gets a new environment outside the checkout, so this needs the package index. With --quick
+they take one kind of install each, in turn.
 """
 
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -78,8 +81,25 @@ def use(programs: Path, folder: Path, *, thoroughly: bool) -> None:
     run(hvx, "run", "lib.so", "in.npz", "-o", "out.npz", cwd=folder)
 
 
-def main(versions: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+def check_python(version: str, sources: dict[str, str], folder: Path) -> set[bytes]:
+    """The libraries that its installs emit."""
+    if (python := find_python(version)) is None:
+        print(f"Python {version}: SKIPPED, as it was not found")
+        return set()
+    folder.mkdir()
+    run(python, "-m", "venv", "venv", cwd=folder)
+    programs, libraries = folder / "venv" / "bin", set()
+    for index, (kind, source) in enumerate(sources.items()):
+        run(programs / "python", "-m", "pip", "install", "--no-compile", source, cwd=folder)
+        use(programs, folder, thoroughly=index == 0)
+        libraries.add((folder / "lib.so").read_bytes())
+        run(programs / "python", "-m", "pip", "uninstall", "--yes", "hvxdsl", cwd=folder)
+        print(f"Python {version}: the {kind} works", flush=True)
+    return libraries
+
+
+def main(*, quick: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         folder = Path(scratch)
         checkout = folder / "checkout"
         run("git", "clone", ROOT, checkout, cwd=folder)
@@ -87,22 +107,16 @@ def main(versions: list[str]) -> None:
         (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
         check_contents(wheel, checkout)
         sources = {"wheel": str(wheel), "sdist": str(sdist), "git URL": f"git+{checkout.as_uri()}"}
-        libraries = set()
-        for version in versions or VERSIONS:
-            if (python := find_python(version)) is None:
-                print(f"Python {version}: SKIPPED, as it was not found")
-                continue
-            programs = folder / version / "bin"
-            run(python, "-m", "venv", version, cwd=folder)
-            for kind, source in sources.items():
-                run(programs / "python", "-m", "pip", "install", "--no-compile", source, cwd=folder)
-                use(programs, folder, thoroughly=kind == "wheel")
-                libraries.add((folder / "lib.so").read_bytes())
-                run(programs / "python", "-m", "pip", "uninstall", "--yes", "hvxdsl", cwd=folder)
-                print(f"Python {version}: the {kind} works", flush=True)
+        jobs = [
+            pool.submit(check_python, version, dict([turn]) if quick else sources, folder / version)
+            for version, turn in zip(VERSIONS, itertools.cycle(sources.items()))
+        ]
+        libraries = set().union(*(job.result() for job in jobs))
         if len(libraries) != 1:
             sys.exit(f"the installs emitted {len(libraries)} different libraries, but must emit one")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if sys.argv[1:] not in ([], ["--quick"]):
+        sys.exit(__doc__)
+    main(quick=bool(sys.argv[1:]))
