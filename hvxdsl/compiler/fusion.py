@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from hvxdsl.compiler.dependences import Edge
@@ -32,7 +32,7 @@ def fuse(
     edges: list[Edge],
     arch: int,
     *,
-    may_fuse: Callable[[Value], bool],
+    unfused: Container[Value],
     escapes: Callable[[Value], bool],
     use_cur: bool,
 ) -> Units:
@@ -43,14 +43,14 @@ def fuse(
         if edge.value is not None:
             flows[edge.value].append(edge)
     for index, op in enumerate(ops):
-        if op.name in _LOADS and may_fuse(value := op.results[0]):
+        if op.name in _LOADS and (value := op.results[0]) not in unfused:
             readers = sorted({(edge.distance, edge.target) for edge in flows[value]})
             if not readers or readers[0][0] or not _can_read_fresh(ops[readers[0][1]], value):
                 continue
             kind = "cur" if len(readers) > 1 or escapes(value) else "tmp"
             if kind == "tmp" or use_cur:
                 graph.merge(index, readers[0][1], value, _variant(op, kind))
-        elif op.name in _STORES and may_fuse(value := op.value(2)):
+        elif op.name in _STORES and (value := op.value(2)) not in unfused:
             maker = next(
                 (edge.source for edge in flows[value] if edge.target == index and not edge.distance), None
             )

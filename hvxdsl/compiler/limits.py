@@ -19,13 +19,22 @@ class Limits:
 
     def __init__(self) -> None:
         self.lowered: dict[tuple[object, str], int] = {}
+        self.ceilings = {file: len(numbers) for file, numbers in REGISTERS.items()}
 
     def of(self, origin: object) -> dict[str, int]:
-        return {file: self.lowered.get((origin, file), len(numbers)) for file, numbers in REGISTERS.items()}
+        return {
+            file: min(self.lowered.get((origin, file), most), most) for file, most in self.ceilings.items()
+        }
+
+    def is_lowered(self, file: str) -> bool:
+        return self.ceilings[file] < len(REGISTERS[file]) or any(each == file for _, each in self.lowered)
 
     def lower(self, origin: object, file: str, pressure: int) -> bool:
-        """Go below the pressure that failed. False if there is no room to."""
-        limit = self.of(origin)[file]
-        step = 1 + (len(REGISTERS[file]) - limit) // 3
-        self.lowered[origin, file] = max(min(limit, pressure) - step, _FEWEST[file])
-        return limit > _FEWEST[file]
+        """Go below the pressure that failed: in its region, or else in all. False if there is no room to."""
+        limit, ceiling, fewest = self.of(origin)[file], self.ceilings[file], _FEWEST[file]
+        if limit > fewest:
+            step = 1 + (len(REGISTERS[file]) - limit) // 2
+            self.lowered[origin, file] = max(min(limit, pressure) - step, fewest)
+        else:
+            self.ceilings[file] = max(ceiling // 2, fewest)
+        return ceiling > fewest

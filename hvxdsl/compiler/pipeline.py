@@ -84,7 +84,7 @@ class _Pipeliner(MachineWriter):
     def bound(self, loop: Loop) -> float:
         ops = operations(loop.body)
         edges = loop_edges(loop)
-        units = fuse(ops, edges, self.arch, may_fuse=lambda _: True, escapes=lambda _: False, use_cur=False)
+        units = fuse(ops, edges, self.arch, unfused=(), escapes=lambda _: False, use_cur=False)
         return resource_bound(forms_of(item for unit in units.contents for item in unit), self.arch)[0]
 
     def copies_to_make(self, loop: Loop) -> int:
@@ -145,7 +145,7 @@ class _Pipeliner(MachineWriter):
                 staged_already = True
                 if staged := self.with_invariants_in_memory(loop, plan.schedule.excess[0], interval):
                     return staged
-            if max(plan.schedule.excess) > 8 and interval > 1.5 * least:
+            if min(planner.registers) < 0 or (max(plan.schedule.excess) > 8 and interval > 1.5 * least):
                 break
         if crowded:
             self.notes.append(

@@ -18,7 +18,7 @@ from hvxdsl.compiler.squeeze import squeeze
 _FIRST_EFFORT, _LATER_EFFORT = 2000, 600
 # A schedule is squeezed, and squeezed again, if it lacks no more registers than these.
 _HOPES = (7, 2, 1, 1)
-_MOST_SQUEEZES = 6
+_MOST_SQUEEZES, _LONGEST_SQUEEZED, _FEWEST_SQUEEZED_TRIPS = 4, 150, 12
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,20 @@ class Planner:
         self.choices = {self.problem(units, edges): units for units in choices}
         self.least = {problem: problem.least_interval() for problem in self.choices}
         self.least_interval = min(self.least.values())
-        self.squeezes_left = _MOST_SQUEEZES
+        # Squeezing takes tenths of a second, and gains a packet or two.
+        is_worth_squeezing = (
+            len(self.ops) <= _LONGEST_SQUEEZED and loop.counter.high >= _FEWEST_SQUEEZED_TRIPS
+        )
+        self.squeezes_left = _MOST_SQUEEZES * is_worth_squeezing
 
     def fused(self, edges: list[Edge], allowed: bool, use_cur: bool) -> Units:
         carried = {each.next for each in self.loop.carried}
+        unfused = set() if allowed else {value for op in self.ops for value in op.results}
         return fuse(
             self.ops,
             edges,
             self.arch,
-            may_fuse=lambda _: allowed,
+            unfused=unfused,
             escapes=carried.__contains__,
             use_cur=use_cur,
         )

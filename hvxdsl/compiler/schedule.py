@@ -20,6 +20,7 @@ from hvxdsl.isa import Form
 _LONGEST_BLOCK = 400
 # The scalars that must be in r0 to r7 are also counted as a file of their own.
 _LOW, _LOW_LIMIT = "low", 7
+_SPARE_FOR_PAIRS = 5
 
 
 def restricted_values(nodes: list[Node]) -> list[Value]:
@@ -61,7 +62,7 @@ class _Scheduler:
             pieces = -(-len(ops) // _LONGEST_BLOCK)
             for piece in range(pieces):
                 block = ops[piece * len(ops) // pieces : (piece + 1) * len(ops) // pieces]
-                for packet in self.block(block, {**self.limits.of(origin), _LOW: _LOW_LIMIT}):
+                for packet in self.block(block, self.limits_in(block, origin)):
                     cycle += 1
                     for op in packet:
                         op.cycle = cycle
@@ -74,23 +75,44 @@ class _Scheduler:
                 ordered.append(node)
         nodes[:] = ordered
 
+    def limits_in(self, ops: list[Op], origin: object) -> dict[str, int]:
+        """Filling every register would leave the allocator no two that are adjacent."""
+        limits = {**self.limits.of(origin), _LOW: _LOW_LIMIT}
+        webs = (self.webs.of.get(value) for op in ops for value in op.results)
+        for file in {web.timeline.owners[0].file for web in webs if web and web.partner}:
+            limits[file] = min(limits[file], len(REGISTERS[file]) - _SPARE_FOR_PAIRS)
+        return limits
+
     def block(self, ops: list[Op], limits: Mapping[str, int]) -> list[list[Op]]:
         liveness, webs = self.liveness, self.webs.of
         first, last = liveness.positions[ops[0]], liveness.positions[ops[-1]] + 1
         loaded = {op.results[0] for op in ops if op.access is not None and op.results}
-        units = fuse(
-            ops,
-            block_edges(ops, lambda value: webs.get(value, value)),
-            self.arch,
-            may_fuse=lambda value: value not in loaded or value not in webs,
-            escapes=lambda value: liveness.ends[value] > last,
-            use_cur=True,
-        )
+        edges = block_edges(ops, lambda value: webs.get(value, value))
+        entering = {bank: pressure[first] for bank, pressure in self.pressure.items()}
+        # Fusing reorders the code, which may then need more registers than the spiller left.
+        for unfused in (
+            {value for value in loaded if value in webs},
+            {value for op in ops for value in op.results},
+        ):
+            units = fuse(
+                ops,
+                edges,
+                self.arch,
+                unfused=unfused,
+                escapes=lambda value: liveness.ends[value] > last,
+                use_cur=True,
+            )
+            registers = _Registers(
+                self, [[ops[index] for index in unit] for unit in units.members], entering, limits, last
+            )
+            allowed = {
+                bank: max(limits[bank], *pressure[first : last + 1])
+                for bank, pressure in self.pressure.items()
+            }
+            if all(max(counts) <= allowed[bank] for bank, counts in registers.after.items()):
+                break
         for index, op in enumerate(ops):
             op.fused = units.forms.get(index)
-        entering = {bank: pressure[first] for bank, pressure in self.pressure.items()}
-        members = [[ops[index] for index in unit] for unit in units.members]
-        registers = _Registers(self, members, entering, limits, last)
         packets = _pack(units, registers, self.arch)
         return [
             [ops[index] for index in sorted(i for unit in packet for i in units.members[unit])]
@@ -184,11 +206,14 @@ def _pack(units: Units, registers: _Registers, arch: int) -> list[list[int]]:
     while ready:
         packet: list[int] = []
         contents: Contents = ()
+        refused: set[int] = set()
         at = 0
         while at < len(ready) and len(contents) < 4:
             unit = ready[at][1]
-            joined = combine(contents, units.contents[unit], arch) if earliest[unit] <= time else None
+            is_due = earliest[unit] <= time and (unit == front or unit not in refused)
+            joined = combine(contents, units.contents[unit], arch) if is_due else None
             if joined is None or (unit != front and not registers.allows(unit, front)):
+                refused.add(unit)
                 at += 1
                 continue
             del ready[at]

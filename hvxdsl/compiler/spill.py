@@ -37,9 +37,8 @@ _LONGEST_RECIPE = 5
 def spill(nodes: list[Node], file: str, limits: Limits) -> Counter[Location | None]:
     """Change the nodes in place, and return how many values each line of source had to spill."""
     pressure = max(Liveness(nodes, scheduled=False).pressure(lambda value: value.file == file))
-    is_lowered = any(lowered == file for _, lowered in limits.lowered)
     has_fork = any(op.code is Pseudo.FORK for op in operations(nodes))
-    if pressure <= len(REGISTERS[file]) and not is_lowered and not has_fork:
+    if pressure <= len(REGISTERS[file]) and not limits.is_lowered(file) and not has_fork:
         return Counter()
     spiller = _Spiller(file, limits, nodes)
     spiller.demote_carried(nodes)

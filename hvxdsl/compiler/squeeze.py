@@ -12,6 +12,7 @@ from hvxdsl.compiler.problem import FILES, Problem, Rules, Schedule, judge
 
 # A move that drags more units than this along is given up.
 _LONGEST_MOVE = 12
+_FURTHEST_GAP = 16
 # What a register too many in one packet costs, in packets of lifetime.
 _CROWDING = 1.0
 _HOTTEST, _COLDEST = 3.0, 0.4
@@ -121,7 +122,8 @@ class _Annealer:
             unit = next(iter(unplaced))
             time, direction = unplaced.pop(unit)
             # Only the first two insist on their packet. The others look for a gap.
-            offsets = range(0, direction * interval, direction) if direction else _outward(interval)
+            reach = min(interval, _FURTHEST_GAP)
+            offsets = range(0, direction * reach, direction) if direction else _outward(reach)
             if step < 2 and direction and not rules.can_share(rows[time % interval], unit):
                 obstacles = rules.obstacles(rows[time % interval], unit)
                 if obstacles:

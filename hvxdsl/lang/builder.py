@@ -22,7 +22,7 @@ from hvxdsl.lang.interface import Interface
 from hvxdsl.lang.masks import Mask
 from hvxdsl.lang.recorder import Recorder, mistake
 from hvxdsl.lang.tensors import Index, Storage, Tensor, checked_shape, dense_strides, valid_lanes
-from hvxdsl.lang.truth import Condition, Predicate, constant_condition
+from hvxdsl.lang.truth import Condition, OpenPredicate, Predicate, constant_condition
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, integer_limits, integer_type, u32
 from hvxdsl.lang.values import (
     Operand,
@@ -234,10 +234,14 @@ class Builder:
         indices: Vector = (Vector(recorder, whole, [counts]) - 1).astype(dtype)
         return indices
 
-    def valid(self, index: Index, length: Index, dtype: DType = f32) -> Predicate:
-        """The lanes with 0 <= index + lane < length, for a vector of `dtype`."""
-        guard = Guard(index_of(index), index_of(length, "the length"), check_dtype(dtype).size)
-        return Predicate(self._recorder, valid_lanes(self._recorder, guard), dtype=dtype)
+    def valid(self, index: Index, length: Index, dtype: DType | None = None) -> Predicate:
+        """The lanes with 0 <= index + lane < length. Without a type, it suits whichever vector it meets."""
+        recorder, first, limit = self._recorder, index_of(index), index_of(length, "the length")
+
+        def record(dtype: DType) -> Predicate:
+            return Predicate(recorder, valid_lanes(recorder, Guard(first, limit, dtype.size)), dtype=dtype)
+
+        return OpenPredicate(recorder, record) if dtype is None else record(check_dtype(dtype))
 
     def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: int = 1) -> None:
         """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""

@@ -10,7 +10,7 @@ from hvxdsl.compiler.ir import Pseudo
 from hvxdsl.compiler.linear import Linear
 from hvxdsl.lang import vector_ops
 from hvxdsl.lang.recorder import mistake
-from hvxdsl.lang.truth import Condition, Predicate, Truth, as_predicate
+from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes
 from hvxdsl.lang.types import DType, f16, f32, i32, integer_type, plain_type, qfloat_type
 from hvxdsl.lang.values import (
     Numeric,
@@ -75,6 +75,8 @@ def where(test: Predicate | Condition | bool, a: Operand, b: Operand) -> Any:
     is_typed = isinstance(a, Numeric) or isinstance(b, Numeric)
     dtype = common_type("hx.where", a, b)[1] if is_typed else _type_of_numbers(test, a, b)
     kind = Vector if isinstance(test, Predicate) else kind_of(a, b)
+    if kind is not Scalar:
+        test = for_lanes(test, dtype)
     if test._negated:
         a, b = b, a
     xs, ys = (parts_of(each, dtype, 2 if kind is Pair else 1) for each in (a, b))
@@ -84,8 +86,7 @@ def where(test: Predicate | Condition | bool, a: Operand, b: Operand) -> Any:
             "C2_mux", test._raw(), *xs, *ys, low=min(a_low, b_low), high=max(a_high, b_high)
         )
         return Scalar(recorder, dtype, [result])
-    predicate = as_predicate(test)
-    predicate._check_lanes(dtype)
+    predicate = for_lanes(test, dtype)
     halves = (
         [vector_ops.broadcast(recorder, dtype, part) for part in each] for each in zip(xs, ys, strict=True)
     )

@@ -15,7 +15,7 @@ from hvxdsl.isa import Alias, Form, Operand, Spelling, expand, table
 from hvxdsl.isa.instruction import check_values
 from hvxdsl.lang import vector_ops
 from hvxdsl.lang.recorder import Recorder, as_part, mistake
-from hvxdsl.lang.truth import Condition, Predicate
+from hvxdsl.lang.truth import Condition, OpenPredicate, Predicate, for_lanes
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, qf16, qf32, u8, u16
 from hvxdsl.lang.values import Numeric, Pair, Scalar, Vector, constant_bits, describe, make, parts_of
 
@@ -91,6 +91,7 @@ class _Call:
     def __init__(self, recorder: Recorder, name: str, spelling: Spelling) -> None:
         self.recorder, self.name, self.spelling = recorder, name, spelling
         self.lanes: DType | None = None  # Of the first operand that has any.
+        self.frames_type: DType | None = None
 
     def apply(self, given: tuple[object, ...]) -> Any:
         spelling, recorder = self.spelling, self.recorder
@@ -106,6 +107,7 @@ class _Call:
                 f"{self.name} takes {len(inputs)} operands ({names}), but got {len(given)}",
                 f"It is `{spelling.syntax}`; leave out a plain destination.",
             )
+        self.frames_type = next((each.dtype for each in given if isinstance(each, Vector | Pair)), None)
         arguments = {
             operand: self.argument(operand, each) for operand, each in zip(inputs, given, strict=True)
         }
@@ -187,6 +189,8 @@ class _Call:
             return [self.word(operand, each) for each in given]
         if not isinstance(given, Predicate if operand.file == "Q" else Condition):
             raise self.refuse(operand, "a predicate" if operand.file == "Q" else "a condition", given)
+        if isinstance(given, OpenPredicate):
+            given = for_lanes(given, self.frames_type)
         return [given._value()]
 
     def word(self, operand: Operand, given: object) -> Linear:
@@ -227,6 +231,10 @@ class _Call:
         recorder = self.recorder
         if operand.file == "V":
             dtype = _lane_type(form, operand) or self.lanes or (i32 if "splat" in form.name else u8)
+            vectors = [each for each in form.operands if each.file == "V"]
+            if self.lanes and re.fullmatch(r"V6_v(add|sub|shuf\w+|deal|mpyi)[bhw](_dv|_acc|n?q)?", form.name):
+                # These give the same bits for either signedness.
+                dtype = self.lanes if len({_lane_type(form, each) for each in vectors}) == 1 else dtype
             return make(recorder, Pair if values[1:] else Vector, dtype, values)
         if operand.file == "Q":
             return Predicate(recorder, values[0], dtype=self.lanes if "vcmp" in form.syntax else None)

@@ -5,18 +5,23 @@ from __future__ import annotations
 from hvxdsl.lang.functions import maximum, where
 from hvxdsl.lang.lanes import reduce_max, reduce_sum
 from hvxdsl.lang.tensors import Index, Tensor
-from hvxdsl.lang.truth import Predicate
+from hvxdsl.lang.truth import OpenPredicate, Predicate
 from hvxdsl.lang.types import DType, f32, i32, integer_type
-from hvxdsl.lang.values import Scalar, Vector, check_dtype
+from hvxdsl.lang.values import Scalar, Vector, check_dtype, index_of
 
 
 class Mask(Tensor):
     """An f32 input with 1 at each valid frame, and 0 elsewhere."""
 
-    def valid(self, index: Index, dtype: DType = f32) -> Predicate:
-        """Which of the frames from `index` on are valid, for a vector of `dtype`. None outside are."""
-        predicate: Predicate = self._top_bits(index, check_dtype(dtype).size) > 0
-        return predicate
+    def valid(self, index: Index, dtype: DType | None = None) -> Predicate:
+        """Which frames from `index` on are valid. Without a type, it suits whichever vector it meets."""
+        first = Scalar(self._recorder, i32, [index_of(index)])
+
+        def record(dtype: DType) -> Predicate:
+            predicate: Predicate = self._top_bits(first, dtype.size) > 0
+            return predicate
+
+        return OpenPredicate(self._recorder, record) if dtype is None else record(check_dtype(dtype))
 
     def _top_bits(self, index: Index, size: int) -> Vector:
         """The leading bytes of each frame's float, which are positive for 1 and zero for 0."""

@@ -12,7 +12,7 @@ from hvxdsl.compiler.ir import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.lang.lanes import interleave, shift_lanes
 from hvxdsl.lang.recorder import Recorder, Traced, mistake
-from hvxdsl.lang.truth import Condition, Predicate, Truth, as_predicate
+from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes
 from hvxdsl.lang.types import DType, integer_limits
 from hvxdsl.lang.values import (
     Operand,
@@ -189,7 +189,7 @@ class Tensor(Traced):
         if kind_of(value) is not Scalar:
             raise mistake(
                 f"{self.name}[...] is one element, but this is {value!r}",
-                f"Store a vector with {self.name}.vector[...].",
+                f"Store it with {self.name}.vector[...], or reduce it. A k.var is a vector unless scalar=True.",
             )
         scalar = Scalar(self._recorder, self.dtype, parts_of(value, self.dtype))
         self._store(self._offset(self._all(indices)), self.dtype.size, scalar._linear())
@@ -228,8 +228,7 @@ class Tensor(Traced):
         if where is not None:
             if not isinstance(where, Truth):
                 raise mistake(f"where must be a comparison, not {describe(where)}")
-            predicate = as_predicate(where)
-            predicate._check_lanes(self.dtype)
+            predicate = for_lanes(where, self.dtype)
             self._store(
                 address, VECTOR_BYTES, stored, predicate._value(), aligned=aligned, guard=self._guard(index)
             )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TypeVar, overload
+from collections.abc import Callable
+from typing import TypeVar, cast, overload
 
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.lang.recorder import Recorder, Traced, mistake
-from hvxdsl.lang.types import DType
+from hvxdsl.lang.types import DType, f32
 
 Self = TypeVar("Self", bound="Truth")
 
@@ -50,12 +51,20 @@ class Truth(Traced):
             return Condition(
                 self._recorder, self._recorder.apply(f"C2_{operator}", self._value(), other._value())
             )
-        a, b = as_predicate(self), as_predicate(other)
-        dtype = a._dtype or b._dtype
-        b._check_lanes(dtype)
-        return Predicate(
-            self._recorder, self._recorder.apply(f"V6_pred_{operator}", a._value(), b._value()), dtype=dtype
+        dtype = next(
+            (each._dtype for each in (self, other) if isinstance(each, Predicate) and each._dtype), None
         )
+
+        def combined(dtype: DType | None) -> Predicate:
+            a, b = (for_lanes(each, dtype) for each in (self, other))
+            return Predicate(
+                self._recorder,
+                self._recorder.apply(f"V6_pred_{operator}", a._value(), b._value()),
+                dtype=dtype,
+            )
+
+        is_open = isinstance(self, OpenPredicate) or isinstance(other, OpenPredicate)
+        return OpenPredicate(self._recorder, combined) if is_open and dtype is None else combined(dtype)
 
 
 class Predicate(Truth):
@@ -64,23 +73,31 @@ class Predicate(Truth):
     def __repr__(self) -> str:
         return "a predicate" + (f" of {self._dtype.lanes} lanes" if self._dtype else "")
 
-    def _check_lanes(self, dtype: DType | None) -> None:
-        if dtype is not None and self._dtype is not None and dtype.size != self._dtype.size:
-            raise mistake(
-                f"this is {self!r}, but {dtype} has {dtype.lanes}",
-                f"Compare {dtype} values, or pass k.valid that type.",
-            )
-
     def __and__(self, other: Predicate | Condition | bool) -> Predicate:
-        return as_predicate(self._combine("and", other))
+        return cast(Predicate, self._combine("and", other))
 
     def __or__(self, other: Predicate | Condition | bool) -> Predicate:
-        return as_predicate(self._combine("or", other))
+        return cast(Predicate, self._combine("or", other))
 
     def __xor__(self, other: Predicate | Condition | bool) -> Predicate:
-        return as_predicate(self._combine("xor", other))
+        return cast(Predicate, self._combine("xor", other))
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+
+class OpenPredicate(Predicate):
+    """A predicate over frames, which is recorded where it is used, for the lane type that it meets there."""
+
+    def __init__(self, recorder: Recorder, record: Callable[[DType], Predicate]) -> None:
+        Traced.__init__(self, recorder, [])
+        self._negated, self._dtype, self._record = False, None, record
+
+    def _raw(self) -> Value:
+        return for_lanes(self, f32)._value()
+
+    def __invert__(self) -> OpenPredicate:
+        self._read()
+        return OpenPredicate(self._recorder, lambda dtype: ~self._record(dtype))
 
 
 class Condition(Truth):
@@ -117,9 +134,15 @@ def constant_condition(recorder: Recorder, holds: bool) -> Condition:
     return Condition(recorder, recorder.apply("C2_cmpgt", Linear(holds), Linear(0)))
 
 
-def as_predicate(truth: Truth) -> Predicate:
-    if isinstance(truth, Predicate):
-        return truth
+def for_lanes(truth: Truth, dtype: DType | None) -> Predicate:
+    """The truth value as a predicate for vectors of a type."""
     recorder = truth._recorder
-    word = recorder.scalar("C2_mux", truth._raw(), Linear(-1), Linear(0))
-    return Predicate(recorder, recorder.apply("V6_vandvrt", recorder.splat(-1), word), truth._negated)
+    if isinstance(truth, OpenPredicate):
+        truth._read()
+        return truth._record(dtype or f32)
+    if not isinstance(truth, Predicate):
+        word = recorder.scalar("C2_mux", truth._raw(), Linear(-1), Linear(0))
+        return Predicate(recorder, recorder.apply("V6_vandvrt", recorder.splat(-1), word), truth._negated)
+    if dtype is not None and truth._dtype is not None and dtype.size != truth._dtype.size:
+        raise mistake(f"this is {truth!r}, but {dtype} has {dtype.lanes}", f"Compare {dtype} values.")
+    return truth

@@ -115,7 +115,7 @@ def test_a_mask_gives_its_predicate_length_and_count(dtype):
         mask = k.mask("mask", over=x)
         y, numbers = k.output("y", dtype, 300, valid=lambda n: n), k.output("numbers", hx.i32, 2)
         for t in k.range(0, 300, dtype.lanes):
-            y.vector[t] = hx.where(mask.valid(t, dtype), x.vector[t], 0)
+            y.vector[t] = hx.where(~(~mask.valid(t) | ~k.valid(t, 300)), x.vector[t], 0)
         numbers[0], numbers[1] = mask.length(), mask.count()
 
     x, mask = edgy(dtype, 300, 2), (np.arange(300) % 7 < 4) & (np.arange(300) < 261)
