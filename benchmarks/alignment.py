@@ -6,7 +6,7 @@ Run it with `python -m benchmarks.alignment`. Cycles are modelled, and the model
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
 from typing import Any
 
 import numpy as np
@@ -21,19 +21,21 @@ CHANNELS, FRAMES, PADDED = 128, 7681, 7712
 GUESSED_CYCLES = 2
 
 
-@dataclass(frozen=True)
-class Unaligned:
-    """Stands in for a tensor, and turns each of its vector accesses into a `vmemu`."""
+class Unaligned(hx.Tensor):
+    """A tensor whose every vector access is a `vmemu`."""
 
-    tensor: hx.Tensor
+    vector: Any = hx.Tensor.unaligned
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.tensor, "unaligned" if name == "vector" else name)
+    @staticmethod
+    def of(tensor: hx.Tensor) -> hx.Tensor:
+        alias = copy.copy(tensor)
+        alias.__class__ = Unaligned
+        return alias
 
-    def at(self, channel: hx.Scalar) -> Unaligned:
-        return Unaligned(self.tensor.at(channel))
+    def at(self, *indices: int | hx.Scalar) -> hx.Tensor:
+        return Unaligned.of(super().at(*indices))
 
-    def padded(self) -> Unaligned:
+    def padded(self) -> hx.Tensor:
         return self
 
 
@@ -44,8 +46,8 @@ def strided(k: hx.Builder, stride: int, aligned: bool) -> None:
     mask = k.mask("mask", over=k.input("frames", hx.f32, (FRAMES,)))
     gamma, beta, alpha = (k.input(name, hx.f32, (CHANNELS,)) for name in ("gamma", "beta", "alpha"))
     y = k.output("y", hx.f32, ((CHANNELS - 1) * stride + PADDED,))
-    views: list[Any] = [tensor.view((CHANNELS, PADDED), strides=(stride, 1)) for tensor in (x, y)]
-    source, target = views if aligned else map(Unaligned, views)
+    views = [tensor.view((CHANNELS, PADDED), strides=(stride, 1)) for tensor in (x, y)]
+    source, target = views if aligned else map(Unaligned.of, views)
     adain_snake_pass(
         k,
         source,

@@ -1,7 +1,7 @@
 """The Kokoro kernels against C intrinsics at clang's best setting: modelled cycles and cache misses.
 
-Run it with `python -m benchmarks.kokoro [WORD...]`; words pick the rows that contain them. One thread, all
-frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio.
+Run it with `python -m benchmarks.kokoro [WORD...]`; words pick the rows that contain them. One thread unless
+stated, all frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio.
 """
 
 from __future__ import annotations
@@ -55,6 +55,8 @@ CASES = [
     Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15, between=2),
     Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15, between=1),
     Case("conv_transpose1d", UPSAMPLE_10, 1.15, between=1),
+    Case("r0sub0", {"threads": 2}, between=3),
+    Case("r0sub0", {"threads": 4}, between=3),
     Case("resblock", between=15),
     Case("adain_snake", {"dtype": hx.f16}),
     Case("conv1d", {"dtype": hx.f16}),
@@ -100,6 +102,8 @@ class Contest:
         name = self.case.kernel
         if name == "conv1d_w8a16":
             return "our direct f32", Contest(Case("conv1d", {**self.case.shape, "method": "direct"})).ours()
+        if "threads" in self.case.shape:
+            return "our one thread", Contest(Case(name)).ours()
         if (
             name not in PEERS
             or self.parameters.get("dtype") == hx.f16

@@ -52,14 +52,16 @@ def adain_snake_pass(
     channels, frames = source.shape
     lanes = source.dtype.lanes
     count = extent.length if extent.mask is None else extent.mask.count()
-    solid = hx.where(count == extent.length, extent.length // lanes * lanes, 0)
+    solid = hx.where(count == extent.length, extent.length // lanes, 0) * lanes
     sampled = (solid + PIVOT_STRIDE * lanes - 1) // (PIVOT_STRIDE * lanes) * lanes + count - solid
     per_sample, per_frame = (1.0 / hx.maximum(n, 1).astype(hx.f32) for n in (sampled, count))
     for c in k.parallel(channels, peel=False):
         prefetch(k, source, c + 1, 0, frames)
         row = Row(k, source.at(c), extent, solid)
         mean, variance = statistics(k, row, per_sample, per_frame)
-        scale = gain(c) * hx.math.rsqrt(variance + EPSILON)
+        # A constant channel has only rounding errors to normalise, and they would grow 316 times.
+        is_constant = variance < (mean * 2.0**-27) ** 2
+        scale = hx.where(is_constant, 0.0, gain(c) * hx.math.rsqrt(variance + EPSILON))
         # No valid frame lies more than sqrt(frames) deviations from the mean.
         largest = hx.abs(mean * scale) + hx.abs(gain(c)) * math.sqrt(frames) + hx.abs(shift(c))
         snake = Snake.of(scale, shift(c) - mean * scale, alpha(c), largest)
@@ -87,7 +89,8 @@ class Row:
         for t in k.range(self.solid, self.extent.length, lanes, peel=False):
 
             def keep(j: int, value: hx.Vector, t: hx.Scalar = t) -> hx.Vector:
-                return hx.where(self.extent.valid(k, t + j * LANES), value, 0.0)
+                kept: hx.Vector = hx.where(self.extent.valid(k, t + j * LANES), value, 0.0)
+                return kept
 
             yield t, as_f32(row.vector[t]), keep
 
@@ -152,11 +155,12 @@ class Snake:
         sine_term = z * hx.qfloat(k.splat(hx.f32, self.coefficients[0]))
         for coefficient in self.coefficients[1:]:
             sine_term = (sine_term + coefficient) * z
-        return hx.normalise(sine_term + hx.qfloat(x * self.scale + self.shift))
+        y: hx.Vector = hx.normalise(sine_term + hx.qfloat(x * self.scale + self.shift))
+        return y
 
 
 def degenerate_atol(frames: int) -> float | None:
-    """A few frames may have almost no variance, and then x's rounding is multiplied by up to 316."""
+    """A few frames may be almost equal, and then x's rounding is multiplied by up to 316."""
     return 2e-3 if frames < 8 else None
 
 

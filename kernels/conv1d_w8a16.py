@@ -59,7 +59,8 @@ def conv1d_w8a16(
                 hx.where(2 * pair < in_channels, even, 0),
                 hx.where(2 * pair + 1 < in_channels, odd, 0),
             )
-        return (even | odd << 8) * 0x1_0001
+        twice: hx.Scalar = (even | odd << 8) * 0x1_0001
+        return twice
 
     conv = Filter(
         out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None, dtype=hx.i32

@@ -87,7 +87,8 @@ def _dense(
         o, tap = row // stride, row % stride + (phase_taps - 1 - phase_tap) * stride
         if taps % stride == 0:
             return w[i, o, tap]
-        return hx.where(tap < taps, w[i, o, hx.minimum(tap, taps - 1)], 0.0)
+        value: hx.Scalar = hx.where(tap < taps, w[i, o, hx.minimum(tap, taps - 1)], 0.0)
+        return value
 
     rows = out_channels * stride
     conv = Filter(rows, in_channels, phase_taps, phase_taps - 1, 1, weight, bias=lambda row: b[row // stride])

@@ -31,13 +31,15 @@ class Extent:
     def keep(self, k: hx.Builder, t: Index, value: hx.Vector) -> hx.Vector:
         """Zero the invalid lanes. A loop can hold many masks as vectors, but only four as predicates."""
         ones = hx.where(self.valid(k, t), k.splat(hx.i32, -1), 0)
-        return (value.bitcast(hx.i32) & ones).bitcast(value.dtype)
+        kept: hx.Vector = (value.bitcast(hx.i32) & ones).bitcast(value.dtype)
+        return kept
 
 
 def row_vector(tensor: hx.Tensor, t: Index, ahead: int) -> Index:
     """The first frame of the vector `ahead` of the one that holds frame `t`, kept inside the row."""
     lanes = tensor.dtype.lanes
-    return hx.clip(t // lanes + ahead, 0, (tensor.shape[-1] - 1) // lanes) * lanes
+    first: Index = hx.clip(t // lanes + ahead, 0, (tensor.shape[-1] - 1) // lanes) * lanes
+    return first
 
 
 def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, count: int) -> list[hx.Vector]:

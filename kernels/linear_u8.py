@@ -64,7 +64,8 @@ def _lane_sums(
         for factor, vector in ((x_zero, weights), (w_zero, values)):
             if factor:
                 offsets.set(k.op.Vuw_vrmpyacc_VuwVubRub(offsets.get(), vector, factor * 0x0101_0101))
-    return (products - offsets).bitcast(hx.i32)
+    sums: hx.Vector = (products - offsets).bitcast(hx.i32)
+    return sums
 
 
 def _sum_each(vectors: list[hx.Vector]) -> hx.Vector:
@@ -79,7 +80,8 @@ def linear_u8_reference(
     x: Array, w: Array, b: Array, x_zero: int = 0, w_zero: int = 0, y_zero: int = 0, scale: float = 1.0
 ) -> Array:
     total = (w.astype(np.int64) - w_zero) @ (x.astype(np.int64) - x_zero) + b
-    return np.clip(scale_and_round_reference(total, np.array(scale)) + y_zero, 0, 255).astype(np.uint8)
+    y: Array = np.clip(scale_and_round_reference(total, np.array(scale)) + y_zero, 0, 255).astype(np.uint8)
+    return y
 
 
 @linear_u8.sample

@@ -26,7 +26,8 @@ class WideSum(NamedTuple):
 
     def high(self) -> hx.Vector:
         """The sum is `high * 2^32 + low`. Each term leaves `coarse` short by less than 1."""
-        return (self.coarse - (self.low >> 16) + (1 << 15)) >> 16
+        top: hx.Vector = (self.coarse - (self.low >> 16) + (1 << 15)) >> 16
+        return top
 
 
 def scale_and_round(k: hx.Builder, total: WideSum, scale: hx.Scalar) -> hx.Vector:
@@ -50,14 +51,15 @@ def scale_and_round(k: hx.Builder, total: WideSum, scale: hx.Scalar) -> hx.Vecto
     doubled: hx.Vector = k.op.Vw_vsatdw_VwVw(high >> shift, shifted)
     # A half rounds up if anything followed it, or if that makes the result even.
     is_tie_to_keep = (dropped | doubled & 2) == 0
-    return hx.average(doubled, hx.where(is_tie_to_keep, k.splat(hx.i32, 0), 1))
+    rounded: hx.Vector = hx.average(doubled, hx.where(is_tie_to_keep, k.splat(hx.i32, 0), 1))
+    return rounded
 
 
 def scale_and_round_reference(total: Array, scale: Array) -> Array:
     """The same rounding, unsaturated but for ±2^30. Python's integers settle what float64 cannot."""
     total, scale = np.broadcast_arrays(total, np.asarray(scale, np.float32).astype(np.float64))
     product = np.clip(total * scale, -(2**30), 2**30)
-    rounded = np.rint(product).astype(np.int64)
+    rounded: Array = np.rint(product).astype(np.int64)
     for at in zip(*np.nonzero(product % 1 == 0.5), strict=True):
         rounded[at] = round(int(total[at]) * Fraction(float(scale[at])))
     return rounded

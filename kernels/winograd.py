@@ -60,7 +60,8 @@ def apply(matrix: Matrix, vectors: Sequence[hx.Vector]) -> list[hx.Vector]:
     for row in matrix:
         # The rows of points p and -p differ only in the sign of their odd or their even terms. With that
         # sign taken out, the compiler finds the same halves in both.
-        added, subtracted = [], []
+        added: list[hx.Vector] = []
+        subtracted: list[hx.Vector] = []
         for half in (0, 1):
             terms = [(f, vector) for f, vector in zip(row[half::2], vectors[half::2], strict=True) if f]
             if terms:
@@ -174,4 +175,5 @@ def _convolve_slab(
 
 def _tap_or_zero(weights: hx.Tensor, tap: hx.Scalar, at: hx.Scalar) -> hx.Vector:
     taps = weights.shape[0]
-    return hx.where(tap < taps, weights.vector[hx.minimum(tap, taps - 1), at], 0.0)
+    vector: hx.Vector = hx.where(tap < taps, weights.vector[hx.minimum(tap, taps - 1), at], 0.0)
+    return vector

@@ -83,10 +83,15 @@ def test_a_pivot_from_unlike_frames_costs_little():
     assert snr(*outputs(x=x)) >= 110
 
 
-@pytest.mark.parametrize("level", [0.0, 1.0, -3.7, 100.0])
-def test_zero_variance_is_within_the_stated_tolerance(level):
-    y, expected = outputs(x=level, gamma=0.0)
-    assert np.abs(y - expected).max() <= 2e-4 * abs(level) + 1e-5
+@pytest.mark.parametrize("level", [0.0, 1.0, -3.7, 100.1, 6e4, 1e-20])
+def test_a_constant_channel_gives_its_shift(level):
+    assert snr(*outputs(x=level)) >= 120
+
+
+@pytest.mark.parametrize("level", [1.0, -3.7, 100.1])
+def test_almost_no_variance_is_within_the_stated_tolerance(level):
+    y, expected = outputs(x=noise(level, 1e-6 * abs(level)), gamma=0.0)
+    assert np.abs(y - expected).max() <= 2e-4 * abs(level)
 
 
 @pytest.mark.parametrize("valid", [0, 1, 33, 64, 65, FRAMES])
@@ -95,7 +100,6 @@ def test_f16_masks(valid):
         "adain_snake",
         prefix_mask(FRAMES, valid),
         70,
-        5e-3 * (valid == 1),
         channels=CHANNELS,
         frames=FRAMES,
         dtype=hx.f16,

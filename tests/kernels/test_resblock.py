@@ -81,8 +81,7 @@ def test_masks(dsp, valid):
     else:
         mask = prefix_mask(FRAMES, valid)
     inputs = sample(built("r0sub0"), mask)
-    # One frame has no variance, so the rounding of x is multiplied by 1 / sqrt(1e-5).
-    assert_matches(run_on(dsp, inputs), reference(built("r0sub0"), inputs), mask, atol=2e-3 * (valid == 1))
+    assert_matches(run_on(dsp, inputs), reference(built("r0sub0"), inputs), mask)
 
 
 def assert_refused(dsp, call, status=14, scalars=None):
