@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,14 +65,18 @@ def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) 
     buffers = [Buffer(np.array(variant.geometry, "<u4"), name="geometry")]
     buffers += [Buffer(length, name=name) for name, length in variant.buffers[1:]]
     call = Call(variant, None if frames == variant.capacity else frames, buffers)
+    masked_shapes = [t.shape for t in variant.inputs if t.valid == (1, 0) and t.name != variant.mask]
     for tensor in variant.inputs:
         array = arrays[tensor.name]
-        if array.shape not in (tensor.shape, tensor.shape_for(frames)):
-            raise _wrong_shape(signature, tensor, array.shape, call.frames)
+        # An input with the masked one's shape, such as a residual, may be as short as it is.
+        shape = (replace(tensor, valid=(1, 0)) if tensor.shape in masked_shapes else tensor).shape_for(frames)
+        if array.shape not in (shape, tensor.shape):
+            raise _wrong_shape(signature.name, tensor.name, array.shape, shape)
         call.buffer(tensor.name).bytes[:] = padding
-        logical(call.stored(tensor.name), array.shape)[...] = _narrow(
-            tensor, array, arrays.get(variant.mask or "")
-        )
+        stored = call.stored(tensor.name)
+        if array.shape != tensor.shape:
+            logical(stored, tensor.shape)[...] = 0
+        logical(stored, array.shape)[...] = _narrow(tensor, array, arrays.get(variant.mask or ""))
     return call
 
 
@@ -135,7 +139,7 @@ def _choose(signature: Signature, arrays: Mapping[str, Array]) -> tuple[Variant,
         return largest, largest.capacity
     tensor, shape = masked[0], arrays[masked[0].name].shape
     if len(shape) != len(tensor.shape) or shape[:-1] != tensor.shape[:-1]:
-        raise _wrong_shape(signature, tensor, shape, None)
+        raise _wrong_shape(signature.name, tensor.name, shape, tensor.shape)
     for variant in signature.variants:
         if shape[-1] <= (variant.capacity or 0):
             return variant, shape[-1]
@@ -156,9 +160,5 @@ def _whole_mask(variant: Variant, given: Array | None, frames: int) -> Array:
     return mask
 
 
-def _wrong_shape(
-    signature: Signature, tensor: TensorSpec, shape: tuple[int, ...], frames: int | None
-) -> HvxError:
-    shapes = [t.shape_for(frames) for v in signature.variants for t in v.inputs if t.name == tensor.name]
-    wanted = " or ".join(dict.fromkeys(str(list(shape)) if shape else "a scalar" for shape in shapes))
-    return HvxError(f"{tensor.name} has shape {list(shape)}, but {signature.name} needs {wanted}")
+def _wrong_shape(kernel: str, name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> HvxError:
+    return HvxError(f"{name} has shape {list(shape)}, but {kernel} needs {list(wanted) or 'a scalar'}")

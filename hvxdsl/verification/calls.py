@@ -120,10 +120,7 @@ class _Verification:
             call.buffers[index].bytes[:] = _JUNK
         for tensor in call.variant.outputs:
             call.buffer(tensor.name).bytes[:] = poison
-        # The reference sees the whole capacity, so the frames that the caller left out must be plain zeros.
-        for tensor in call.variant.inputs:
-            if tensor.valid is not None:
-                call.stored(tensor.name)[..., tensor.shape_for(call.frames)[-1] : tensor.shape[-1]] = 0
+        # The reference sees the whole capacity, so nothing is cropped.
         call.frames = None
         return call
 

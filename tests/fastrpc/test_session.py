@@ -66,6 +66,16 @@ def test_a_mask_may_be_as_short_as_the_input_and_of_any_type(mask):
     assert stored.tobytes() == np.array([1, 0, 1] + [0] * 61, "f4").tobytes()
 
 
+def test_an_input_of_the_masked_ones_shape_may_be_as_short_but_no_other():
+    inputs = (*INPUTS[:2], TensorSpec("residual", "f32", (2, 40)), TensorSpec("gain", "f32", (40,)))
+    signature = Signature("k", (Variant((), inputs, (), 0, "mask"),))
+    short = {"x": X[:, :3], "residual": X[:, :3]}
+    residual = marshal(signature, {**short, "gain": X[0]}, padding=0xFF).stored("residual")
+    assert residual[1, :40].tolist() == [40, 41, 42] + [0] * 37
+    with pytest.raises(hx.HvxError, match=r"gain has shape \[3\], but k needs \[40\]"):
+        marshal(signature, {**short, "gain": X[0, :3]})
+
+
 def test_a_masked_frame_may_hold_a_value_that_does_not_fit():
     x = np.array([[1, 1e300], [2, -1e300]])
     assert marshal(SIGNATURE, {**GOOD, "x": x, "mask": [1, 0]}).stored("x")[:, 0].tolist() == [1, 2]
