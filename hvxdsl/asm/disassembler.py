@@ -19,7 +19,7 @@ from hvxdsl.asm.objectfile import (
     ObjectSymbol,
     Relocation,
 )
-from hvxdsl.asm.relocations import THREAD_LOCAL_VARIANTS, VARIANTS, is_pc_relative, operand_relocations
+from hvxdsl.asm.relocations import SHORT_VARIANTS, VARIANTS, is_pc_relative, operand_relocations
 from hvxdsl.asm.restate import restate, statement
 from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_GROUP, SHF_LINK_ORDER, SHF_MERGE, SHT_PROGBITS
 from hvxdsl.errors import HvxError
@@ -90,9 +90,7 @@ class _Disassembler:
                     text = self._names.target(last, addend, variant, self._boundaries)
                     operand = form.operands[index]
                     is_bare = (
-                        not instruction.extended
-                        and variant in THREAD_LOCAL_VARIANTS
-                        and not operand.pc_relative
+                        not instruction.extended and variant in SHORT_VARIANTS and not operand.pc_relative
                     )
                     value = Text(text, extends=not is_bare)
                     return replace(

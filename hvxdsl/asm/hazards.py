@@ -74,3 +74,12 @@ def pipelined_loop_hazards(last_packet: Sequence[Instruction]) -> Iterator[Hazar
     for instruction in last_packet:
         if ("P", 3) in writes(instruction):
             yield instruction, f"`{instruction}` writes p3, which the end of an spNloop0 loop also does"
+
+
+def reordered_accesses(written: Sequence[Instruction], placed: Sequence[Instruction]) -> Iterator[Hazard]:
+    """For a packet under `:mem_noshuf`, which cannot lift a store that needs slot 0 above a load."""
+    before, after = (
+        [each for each in order if each.form.loads or each.form.stores] for order in (written, placed)
+    )
+    if len(before) == 2 and before[0].form.stores and after == before[::-1] != before:
+        yield before[1], f"`{before[1]}` still goes first, although the packet is :mem_noshuf"

@@ -24,7 +24,12 @@ _FARTHEST_BRANCH_BITS = 22
 
 def local_address(evaluator: Evaluator, term: Term, section: Section) -> int | None:
     """Where a term points, if that is in `section` and no other object can redefine it."""
-    if term.plus is None or term.minus or term.variant or term.plus.binding not in (None, "LOCAL"):
+    if (
+        term.plus is None
+        or term.minus
+        or term.variant not in (None, "PCREL")
+        or term.plus.binding not in (None, "LOCAL")
+    ):
         return None
     base = evaluator.definition(term.plus)
     if base.plus is None or base.plus.section is not section:

@@ -13,7 +13,7 @@ from hvxdsl.asm.features import unsupported
 from hvxdsl.asm.operands import Token, split
 from hvxdsl.asm.patterns import Pattern, patterns_of
 from hvxdsl.asm.plain import PlainMatcher
-from hvxdsl.asm.relocations import operand_relocations
+from hvxdsl.asm.relocations import SHORT_VARIANTS, operand_relocations
 from hvxdsl.asm.scope import Scope
 from hvxdsl.asm.syntax import TextError, parse_expression
 from hvxdsl.errors import HvxError
@@ -160,7 +160,7 @@ class Matcher:
         if token.half not in (None, _HALVES.get(spelling.name)):
             hint = "Use `Rx.l = #lo(x)` and `Rx.h = #hi(x)`, or define the constant above."
             raise OperandError(index, f"llvm-mc would ignore {token.half}() of a symbol here", hint)
-        is_thread_offset = any(variant in ("TPREL", "DTPREL") for _, variant in references(value))
+        is_thread_offset = any(variant in SHORT_VARIANTS for _, variant in references(value))
         if token.hashes == 1 and (operand.pc_relative or is_thread_offset):
             return Unextended(value)
         return value

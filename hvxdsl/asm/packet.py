@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from hvxdsl.asm import pairing
 from hvxdsl.asm.decode import MAX_WORDS, new_value
-from hvxdsl.asm.hazards import Hazard, hazards
+from hvxdsl.asm.hazards import Hazard, hazards, reordered_accesses
 from hvxdsl.asm.member import (
     CHECK_ALL,
     CHECK_COMPANY,
@@ -125,6 +125,13 @@ class Packet:
             self._arrange(counts // ONE_HALF > 1)
             if checks_company:
                 self._check_company()
+            if keeps_memory_order:
+                self.hazards = [
+                    *self.hazards,
+                    *reordered_accesses(
+                        [each.source for each in members], [each.source for each in self.members]
+                    ),
+                ]
 
     @classmethod
     def of(

@@ -10,13 +10,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from hvxdsl.asm.member import SYMBOLIC, Member, Profile, profile_of, result_mask
+from hvxdsl.asm.member import SYMBOLIC, Member, profile_of, result_mask
 from hvxdsl.asm.operands import Token
 from hvxdsl.asm.patterns import Pattern, Slot
 from hvxdsl.asm.scope import Scope
 from hvxdsl.asm.source import NAME
-from hvxdsl.isa import Alias, Form, Instruction, Operand, expand
+from hvxdsl.isa import Alias, Form, Instruction, Operand, Spelling, expand
 from hvxdsl.isa.instruction import extender_word
 
 _OPERAND = re.compile(
@@ -28,34 +29,49 @@ _TARGET = re.compile(
 # An operand's code holds its bits of the word, then these, so that one sum gives all for an instruction.
 _WORD, _EXTENDER_SHIFT, _HAS_EXTENDER, _FORCED, _MASK_SHIFT = 0xFFFF_FFFF, 32, 1 << 64, 1 << 65, 66
 
-_Table = dict[str, int]
+_Table = dict[str, tuple[int, int]]  # From an operand's text to its value and its code.
 
 
 class _Reading:
-    """One pattern, with two tables for each slot: from an operand's text to its value, and to its code."""
+    """One pattern, with a table for each slot."""
 
-    __slots__ = ("codes", "kept", "profile", "slots", "spelling", "values")
+    __slots__ = ("bits", "is_direct", "pattern", "profile", "tables")
 
-    def __init__(
-        self, pattern: Pattern, tables: list[tuple[_Table, _Table]], profile: Profile | None
-    ) -> None:
-        self.spelling, self.slots = pattern
-        self.values, self.codes = [values for values, _ in tables], [codes for _, codes in tables]
-        self.profile = profile
-        kept = [position for position, slot in enumerate(self.slots) if slot.index is not None]
-        self.kept = kept if len(kept) < len(self.slots) else None
+    def __init__(self, pattern: Pattern, tables: list[_Table], arch: int) -> None:
+        form = pattern.spelling if isinstance(pattern.spelling, Form) else None
+        self.pattern, self.tables = pattern, tables
+        self.bits, self.profile = (form.bits, profile_of(form, arch)) if form else (0, None)
+        # Whether the slots are just the operands, and an extender is optional.
+        self.is_direct = form is not None and len(tables) == len(form.operands) and not form.always_extended
 
     def learn(self, texts: list[str]) -> bool:
         """Add the numbers that are new, and say whether every operand is now known."""
-        for slot, values, codes, text in zip(self.slots, self.values, self.codes, texts, strict=True):
-            if text not in values:
-                if text[0] != "#" or slot.operand is None or slot.registers is not None:
+        for slot, table, text in zip(self.pattern.slots, self.tables, texts, strict=True):
+            if text not in table:
+                is_number = text[0] == "#" and slot.registers is None
+                entry = _immediate(slot.operand, text) if is_number and slot.operand else None
+                if entry is None:
                     return False
-                found = _immediate(slot.operand, text)
-                if found is None:
-                    return False
-                values[text], codes[text] = found
+                table[text] = entry
         return True
+
+    def instruction(self, found: tuple[int, ...], is_forced: bool) -> Instruction | None:
+        """For a reading that is not direct."""
+        spelling, slots = self.pattern
+        values: list[int] = []
+        for slot, value in zip(slots, found, strict=True):
+            if slot.index == len(values):
+                values.append(value)
+            elif slot.index is not None and values[slot.index] != value:
+                return None
+        if isinstance(spelling, Alias):
+            return expand(spelling, tuple(values), is_forced)
+        assert isinstance(spelling, Form)
+        return (
+            Instruction(spelling, tuple(values), is_forced)
+            if is_forced or not spelling.always_extended
+            else None
+        )
 
 
 def _immediate(operand: Operand, text: str) -> tuple[int, int] | None:
@@ -77,7 +93,7 @@ class PlainMatcher:
         self._scope = scope
         self._target = scope.unit.target
         self._readings: dict[str, list[_Reading]] = {}
-        self._tables: dict[object, tuple[_Table, _Table]] = {}
+        self._tables: dict[object, _Table] = {}
 
     def match(self, text: str) -> Member | None:
         parts = _OPERAND.split(text.lower())
@@ -86,21 +102,20 @@ class PlainMatcher:
             return self._branch(text)
         texts = parts[1::2]
         for reading in readings:
-            values = tuple(map(dict.get, reading.values, texts))
-            if None in values:
-                if not reading.learn(texts):
+            entries: list[Any] = list(map(dict.get, reading.tables, texts))
+            if None in entries:
+                if texts[entries.index(None)][0] != "#" or not reading.learn(texts):
                     continue
-                values = tuple(map(dict.get, reading.values, texts))
-            code = sum(map(dict.__getitem__, reading.codes, texts))
-            if reading.kept is not None:
-                values = tuple([values[position] for position in reading.kept])
-            spelling, is_forced = reading.spelling, code & _FORCED != 0
-            if reading.profile is None:
-                return Member.of(expand(spelling, values, is_forced), self._target.arch)  # type: ignore[arg-type]
+                entries = list(map(dict.get, reading.tables, texts))
+            values, codes = zip(*entries, strict=True) if entries else ((), ())
+            code = sum(codes)
+            if not reading.is_direct:
+                instruction = reading.instruction(values, code & _FORCED != 0)
+                return instruction and Member.of(instruction, self._target.arch)
             return Member(
-                Instruction(spelling, values, is_forced),  # type: ignore[arg-type]
-                reading.profile,
-                spelling.bits | code & _WORD,  # type: ignore[attr-defined]
+                Instruction(reading.pattern.spelling, values, code & _FORCED != 0),  # type: ignore[arg-type]
+                reading.profile,  # type: ignore[arg-type]
+                reading.bits | code & _WORD,
                 code >> _EXTENDER_SHIFT & _WORD if code & _HAS_EXTENDER else None,
                 code >> _MASK_SHIFT,
             )
@@ -129,23 +144,24 @@ class PlainMatcher:
     def _with_number(text: str, target: re.Match[str]) -> str:
         return f"{text[: target.start(target.lastindex or 0)]}#{target[2] or 0}{text[target.end() :]}"
 
-    def _slot_tables(self, slot: Slot) -> tuple[_Table, _Table]:
+    def _table(self, slot: Slot) -> _Table:
         operand = slot.operand
         key = operand or slot.text
         if key not in self._tables:
-            values = dict(slot.registers or {}) if slot.constant is None else {slot.text: slot.constant}
-            codes = dict.fromkeys(values, 0)
-            for name, number in values.items() if operand is not None else ():
-                assert operand is not None
-                codes[name] = operand.register_bits[number] | result_mask(operand, number) << _MASK_SHIFT
-            self._tables[key] = values, codes
+            names = slot.registers or {} if slot.constant is None else {slot.text: slot.constant}
+            self._tables[key] = {
+                name: (
+                    value,
+                    operand.register_bits[value] | result_mask(operand, value) << _MASK_SHIFT
+                    if operand
+                    else 0,
+                )
+                for name, value in names.items()
+            }
         return self._tables[key]
 
-    def _is_simple(self, pattern: Pattern) -> bool:
-        spelling = pattern.spelling
-        has_repeats = sum(slot.index is not None for slot in pattern.slots) > len(spelling.operands)
-        is_odd = spelling.form is None if isinstance(spelling, Alias) else spelling.always_extended  # type: ignore[attr-defined]
-        return self._target.supports(spelling) and not has_repeats and not is_odd
+    def _is_simple(self, spelling: Spelling) -> bool:
+        return self._target.supports(spelling) and not (isinstance(spelling, Alias) and spelling.form is None)
 
     def remember(self, text: str, tokens: Sequence[Token], patterns: Sequence[Pattern]) -> None:
         """Learn the key of a statement that `Matcher` has read, if its operands are the ones that we find."""
@@ -160,13 +176,7 @@ class PlainMatcher:
         key = "\n".join(parts[::2])
         if parts[1::2] == written and key not in self._readings:
             self._readings[key] = [
-                _Reading(
-                    pattern,
-                    [self._slot_tables(slot) for slot in pattern.slots],
-                    profile_of(pattern.spelling, self._target.arch)
-                    if isinstance(pattern.spelling, Form)
-                    else None,
-                )
+                _Reading(pattern, [self._table(slot) for slot in pattern.slots], self._target.arch)
                 for pattern in patterns
-                if self._is_simple(pattern)
+                if self._is_simple(pattern.spelling)
             ]

@@ -89,7 +89,11 @@ class Reader:
         while frames:
             frame = frames[-1]
             source = frame.source
-            for kind, text, offset in frame.statements:
+            for statement in frame.statements:
+                kind = statement.lastindex
+                if kind is None:
+                    continue
+                text, offset = statement[kind], statement.start(kind)
                 active = not conditions or conditions[-1].active
                 word = FIRST_WORD.match(text) if kind == OTHER and (macros or text[0] == ".") else None
                 if word and (word[0] in macros or word[0].lower() in READER_DIRECTIVES):
@@ -191,11 +195,11 @@ class Reader:
         frame = self._frames[-1]
         ends = _BLOCK_ENDS[opener]
         depth = 1
-        for kind, text, offset in frame.statements:
-            if kind == OTHER and (word := FIRST_WORD.match(text)):
+        for statement in frame.statements:
+            if word := FIRST_WORD.match(statement[OTHER] or ""):
                 depth += (_BLOCK_ENDS.get(word[0].lower()) == ends) - (word[0].lower() in ends)
                 if not depth:
-                    return frame.source.text[start:offset]
+                    return frame.source.text[start : statement.start(OTHER)]
         raise HvxError(f"this {opener} has no {ends[0]}")
 
     def _define(self, header: str, body: str, origin: tuple[Source, int]) -> None:

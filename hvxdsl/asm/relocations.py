@@ -19,11 +19,11 @@ VARIANTS = {
     "PLT": "PLT",
     "GDPLT": "GD_PLT",
     "LDPLT": "LD_PLT",
-    "GPREL": "GPREL",
-    "HI16": "HI16",
-    "LO16": "LO16",
 }
-THREAD_LOCAL_VARIANTS = frozenset({"TPREL", "DTPREL", "GDGOT", "LDGOT", "IE", "IEGOT", "GDPLT", "LDPLT"})
+# These make their symbol thread-local.
+THREAD_LOCAL_VARIANTS = frozenset({"TPREL", "GDGOT", "LDGOT", "IE", "IEGOT", "GDPLT", "LDPLT"})
+# With one `#`, these get no extender.
+SHORT_VARIANTS = ("TPREL", "DTPREL")
 _OFFSET_VARIANTS = frozenset({"GOT", "GOTREL", "TPREL", "DTPREL", "GDGOT", "LDGOT", "IE", "IEGOT"})
 _TLS_CALLS = ("GDPLT", "LDPLT")
 # Branches to a label of the same section get these, and the assembler fills them itself.
@@ -38,8 +38,8 @@ def is_pc_relative(kind: str) -> bool:
 
 def _extended_field(operand: Operand, variant: str | None) -> str | None:
     bits = len(operand.positions)
-    if operand.pc_relative and (variant is None or bits < 13):
-        return f"B{bits}_PCREL_X"
+    if operand.pc_relative and not (bits == 22 and variant in _TLS_CALLS):
+        return None if variant else f"B{bits}_PCREL_X"
     if variant is None:
         return f"{8 if bits == 7 else bits}_X"
     if bits == 9:
@@ -59,7 +59,7 @@ def _plain_field(form: Form, operand: Operand, variant: str | None) -> str | Non
     bits = len(operand.positions)
     prefix = f"{VARIANTS[variant]}_" if variant else ""
     if operand.pc_relative:
-        if variant is None or bits < 13:
+        if variant is None:
             return f"B{bits}_PCREL"
         return f"{prefix}B22_PCREL" if bits == 22 and variant in ("PLT", *_TLS_CALLS) else None
     if form.name in ("A2_tfril", "A2_tfrih"):
@@ -69,8 +69,6 @@ def _plain_field(form: Form, operand: Operand, variant: str | None) -> str | Non
         return f"GPREL16_{operand.step.bit_length() - 1}"
     if bits == 16 and variant in ("TPREL", "DTPREL", "GDGOT", "LDGOT", "IEGOT"):
         return f"{prefix}16"
-    if bits == 16 and variant in ("GPREL", "HI16", "LO16"):
-        return "GPREL16_0" if variant == "GPREL" else variant
     return "TPREL_11_X" if bits == 11 and variant == "TPREL" and operand.extendable else None
 
 

@@ -13,21 +13,21 @@ from hvxdsl.errors import Location
 
 # The kinds of statement, which are the groups of _STATEMENT.
 OPEN, CLOSE, LABEL, OTHER = 1, 2, 3, 4
-Statement = tuple[int, str, int]  # Its kind, its text and its offset.
+Statement = re.Match[str]  # Its `lastindex` is its kind, or None if it is empty.
 
 NAME = r"[A-Za-z_.$][\w.$]*"
 STRING = r'"(?:[^"\\\n]|\\.)*"'
 CHARACTER = r"'(?:\\.|[^\\\n])'"
 _QUOTED = f"{STRING}?|{CHARACTER}"
-_COMMENT = re.compile(rf"{_QUOTED}|(//[^\n]*|/\*[\s\S]*?\*/|^[ \t]*#[^\n]*)|(/\*[\s\S]*)", re.MULTILINE)
+_COMMENT = re.compile(rf"{_QUOTED}|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|\n[ \t]*#[^\n]*")
 # These begin an instruction, although they look like a label.
 _NO_LABEL = (
     r"(?i:(?:[rvpcgsm]|cs|sgp)\d+\s*:[ \t]*\d|lr\s*:[ \t]*fp|lc\d\s*:[ \t]*sa\d|vwhist256\s*:[ \t]*sat)"
 )
 _STATEMENT = re.compile(
-    r"(\{)|(\}(?:[ \t\v]*:[ \t\v]*\w*)*)"
-    rf"|(?!{_NO_LABEL})({NAME}|\d+|{STRING})[ \t\v]*:"
-    rf"""|#[^\n]*|((?=[^\s;])(?:[^;\n{{}}"']+|{_QUOTED}|')+)""",
+    r"[\s;]*(?:(\{)|(\}(?:[ \t\v]*:[ \t\v]*\w*)*)"
+    rf'|(?=[\w.$]+[ \t\v]*:|")(?!{_NO_LABEL})({NAME}|\d+|{STRING})[ \t\v]*:'
+    rf"""|#[^\n]*|\Z|((?:[^;\n{{}}"']+|{_QUOTED}|')+))""",
     re.ASCII,
 )
 _LINE_MARKER = re.compile(r'^#[ \t]*(?:line[ \t]+)?(\d{1,9})[ \t]+"([^"\n]*)"', re.MULTILINE)
@@ -44,10 +44,13 @@ def decode_text(content: bytes) -> str:
 
 
 def _blank(match: re.Match[str]) -> str:
-    comment = match[1]
-    if comment is None:
-        return match[0]
-    return _SOFT_BREAK.join(" " * len(line) for line in comment.split("\n"))
+    text = match[0]
+    # The parser reports a comment that has no end.
+    if text[0] in "\"'" or (text.startswith("/*") and not text[2:].endswith("*/")):
+        return text
+    if text[0] == "\n":
+        return "\n".ljust(len(text))
+    return _SOFT_BREAK.join(" " * len(line) for line in text.split("\n"))
 
 
 class Source:
@@ -59,9 +62,7 @@ class Source:
         raise NotImplementedError
 
     def statements(self) -> Iterator[Statement]:
-        for match in _STATEMENT.finditer(self.text):
-            if kind := match.lastindex:
-                yield kind, match[kind], match.start()
+        return _STATEMENT.finditer(self.text)
 
 
 class File(Source):
@@ -69,7 +70,7 @@ class File(Source):
         self.name = name
         text = text.removeprefix("\ufeff").removesuffix("\x1a")
         self._written = text.replace("\r\n", "\n").replace("\r", "\n").replace(_SOFT_BREAK, " ")
-        self.text = _COMMENT.sub(_blank, self._written)
+        self.text = _COMMENT.sub(_blank, "\n" + self._written)[1:]
 
     @cached_property
     def _line_starts(self) -> list[int]:

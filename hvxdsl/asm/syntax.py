@@ -19,7 +19,11 @@ _INTEGER = re.compile(
     r"(?:0x([0-9a-f]{1,32})|0b([01]{1,128})|(0[0-7]{0,42})|([1-9][0-9]{0,38}))u?l{0,2}", re.I
 )
 _PLAIN_NAME = re.compile(NAME, re.ASCII)
-_SIMPLE_WORD = re.compile(rf"@?{NAME}|[1-9][0-9]{{0,18}}|0x[0-9a-fA-F]{{1,16}}|0", re.ASCII)
+_SMALL = "[1-9][0-9]{0,17}|0x[0-9a-fA-F]{1,15}|0"
+# A compiler writes little else than these, and so many that the parser would take most of our time.
+_SIMPLE = re.compile(
+    rf"@({NAME})|(-?(?:{_SMALL}))|({NAME})(?:@(\w+))?(?:([-+])(?:({NAME})|({_SMALL})))?", re.ASCII
+)
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]+)|(.))", re.DOTALL)
 _ESCAPED = dict(zip(b"bfnrt\"\\'", b"\b\f\n\r\t\"\\'", strict=True))
 
@@ -200,21 +204,30 @@ def _parse(text: str, start: str) -> Any:
         raise TextError(column, f"unexpected {text[column]!r}") from None
 
 
+def _simple(text: str) -> Node | None:
+    match = _SIMPLE.fullmatch(text)
+    if match is None:
+        return None
+    tag, number, name, variant, operator, other, offset = match.groups()
+    if name is None:
+        return Tag(tag.lower()) if tag else int(number, 0)
+    first = Name(name, variant)
+    return Binary(operator, first, Name(other) if other else int(offset, 0), 1) if operator else first
+
+
 @lru_cache(maxsize=1 << 12)
 def parse_expression(text: str) -> Node:
-    if _PLAIN_NAME.fullmatch(text):
-        return Name(text)
-    node: Node | None = _integer(text)
+    node = _simple(text)
     return _parse(text, "expression") if node is None else node
 
 
 @lru_cache(maxsize=1 << 12)
 def parse_directive(text: str) -> Arguments:
     """The arguments between the commas, each a list of words. The result is shared, so leave it unchanged."""
-    # Tables of numbers, and the names that a compiler declares, are too many to give to the parser.
-    words = [word.strip() for word in "".join(text.split(None, 1)[1:]).split(",")]
-    if all(map(_SIMPLE_WORD.fullmatch, words)) and _PLAIN_NAME.fullmatch(text.split(None, 1)[0]):
-        return [[Tag(word[1:].lower()) if word[0] == "@" else parse_expression(word)] for word in words]
+    name, *rest = text.split(None, 1)
+    words = [_simple(word.strip()) for each in rest for word in each.split(",")]
+    if None not in words and _PLAIN_NAME.fullmatch(name):
+        return [[word] for word in words if word is not None]
     arguments: Arguments = _parse(text, "directive")
     return arguments
 

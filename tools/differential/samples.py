@@ -10,8 +10,9 @@ from hvxdsl.asm.pairing import COMPOUND_JUMPS, DUPLEX_FORMS, unpair
 from hvxdsl.asm.patterns import spellings
 from hvxdsl.isa import VTMP, Alias, Form, Instruction, Operand, Spelling, Target, table
 from hvxdsl.isa.instruction import render
+from tools.recover.llvm import EVERYTHING as EVERYTHING
 
-EVERYTHING = Target(81, ieee_fp=True, audio=True, cabac=True)
+UNREADABLE = "V6_vconv_h_hf_rnd"  # llvm-mc prints it, but cannot read it.
 _NEAR = (*range(8), 16, 17, 22, 23)
 _SMALL = (0, 0, 1, 1, -1, 2, 3, 4, 8, 16, 31, 32, 63, 64, 124, 248, 255)
 _WORDS = (0, 63, 64, 0x1234_5678, 0x7FFF_FFFF, -0x8000_0000, 0xFFFF_FFFC, -4096)
@@ -111,7 +112,7 @@ def random_values(spelling: Spelling, rng: random.Random) -> tuple[list[int], bo
 @cache
 def _pools(target: Target) -> tuple[list[list[Spelling]], list[int]]:
     """Groups of spellings and their weights, which make the rare meetings of the packet rules common."""
-    known = [each for each in spellings() if target.supports(each) and each.name != "V6_vconv_h_hf_rnd"]
+    known = [each for each in spellings() if target.supports(each) and each.name != UNREADABLE]
     forms = [each for each in known if isinstance(each, Form)]
     kinds = {
         kind: [form for form in forms if form.kind == kind] for kind in sorted({form.kind for form in forms})

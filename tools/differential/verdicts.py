@@ -20,14 +20,14 @@ _BATCH = MAX_ERRORS // 5
 def theirs(program: str, packets: Sequence[str], target: Target) -> list[Verdict]:
     verdicts: list[Verdict] = []
     while len(verdicts) < len(packets):
-        verdicts += _until_crash(program, packets[len(verdicts) : len(verdicts) + 5000], target)
+        verdicts += _until_crash(program, packets[len(verdicts) : len(verdicts) + 2000], target)
     return verdicts
 
 
 def _until_crash(program: str, packets: Sequence[str], target: Target) -> list[Verdict]:
     # After an error llvm-mc may skip a line, and blame it. The warning says how far it got before a crash.
     text = "".join(f'.ident "packet"; .warning "begins"\n{packet}\n\n\n' for packet in packets)
-    command = [program, *target.llvm_options, "-show-encoding"]
+    command = [program, *target.llvm_options, "-show-encoding", "-disable-symbolication"]
     result = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace")
     if result.returncode not in (0, 1) or "LLVM ERROR" in result.stderr:
         reached = result.stderr.count("warning: begins") - 1

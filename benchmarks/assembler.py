@@ -1,0 +1,109 @@
+"""The assembler's speed against llvm-mc's, and how its time and memory grow: `python -m benchmarks.assembler`.
+
+Both run as whole programs, on the same file, and must write the same object.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hvxdsl.asm.reference import find_reference
+from hvxdsl.isa import Target
+from tools.differential.samples import random_packet
+from tools.differential.verdicts import ours
+
+GOAL = 2.0
+_PACKETS_PER_FUNCTION = 40
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def _legal_packets(rng: random.Random) -> Iterator[str]:
+    while True:
+        packets = [random_packet(rng, Target()) for _ in range(1000)]
+        yield from (
+            packet
+            for packet, verdict in zip(packets, ours(packets, Target()), strict=True)
+            if isinstance(verdict, bytes)
+        )
+
+
+def varied_program(instructions: int) -> str:
+    """Random legal packets over the whole instruction set, laid out as a compiler would, with labels and calls."""
+    rng = random.Random(0)
+    packets = _legal_packets(rng)
+    lines: list[str] = []
+    while instructions > 0:
+        name = f"function{len(lines)}"
+        lines += [f"\t.globl {name}", "\t.p2align 4", f"\t.type {name},@function", f"{name}:  // a comment"]
+        body = [next(packets) for _ in range(_PACKETS_PER_FUNCTION)]
+        body[0] = f"{{ r0 = add(pc,##table@PCREL); call helper{rng.randrange(100)} }}".replace("; ", " }\n{ ")
+        body[9] = f"{{ loop0(.L{name}_loop,r2) }}\n.L{name}_loop:"
+        body[20] = f"{{ p0 = cmp.gt(r1,#5); if (p0.new) jump:nt .L{name}_end }}"
+        text = "\n".join(body)
+        instructions -= text.count("{") + text.count(";")
+        lines.append(text.replace("{ ", "\t{\n\t\t").replace("; ", "\n\t\t").replace(" }", "\n\t}"))
+        lines += [f".L{name}_end:", f"\t.size {name}, .L{name}_end-{name}"]
+    return "\n".join(lines) + "\n"
+
+
+def measure(command: list[str]) -> Cost:
+    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def race(program: str, text: str, repeats: int) -> tuple[Cost, Cost]:
+    """Our best cost and llvm-mc's."""
+    with tempfile.TemporaryDirectory() as directory:
+        source, our_object, their_object = (
+            f"{directory}/{name}" for name in ("input.s", "ours.o", "theirs.o")
+        )
+        Path(source).write_text(text)
+        commands = (
+            [sys.executable, "-m", "hvxdsl", "asm", source, "-o", our_object],
+            [program, *Target().llvm_options, "-filetype=obj", source, "-o", their_object],
+        )
+        runs = [[measure(command) for command in commands] for _ in range(repeats)]
+        if Path(our_object).read_bytes() != Path(their_object).read_bytes():
+            raise SystemExit("the two objects differ")
+    return min(run[0] for run in runs), min(run[1] for run in runs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--instructions", type=int, default=100_000)
+    parser.add_argument("--tenfold", action="store_true", help="also run ten times as many")
+    arguments = parser.parse_args()
+    reference = find_reference()
+    print(f"Peer: {reference}. CPU seconds and peak memory.")
+    text = varied_program(arguments.instructions)
+    our_cost, their_cost = race(reference.path, text, repeats=3)
+    rows = [(arguments.instructions, our_cost, their_cost)]
+    if arguments.tenfold:
+        larger = "".join(text.replace("function", f"copy{copy}_") for copy in range(10))
+        rows.append((10 * arguments.instructions, *race(reference.path, larger, repeats=1)))
+    for count, mine, other in rows:
+        print(
+            f"{count:>9,} instructions: hvx asm {mine.seconds:.2f} s, {mine.megabytes:.0f} MB; "
+            f"llvm-mc {other.seconds:.2f} s, {other.megabytes:.0f} MB; {mine.seconds / other.seconds:.2f}x its time"
+        )
+    return 0 if our_cost.seconds <= GOAL * their_cost.seconds else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
