@@ -50,7 +50,7 @@ def allocate(nodes: list[Node], webs: Webs) -> Allocation:
     allocation = Allocation()
     for file in REGISTERS:
         failed = _colour([group for group in groups if group.file == file])
-        pressure = liveness.pressure(lambda value, file=file: value.file == file) if failed else []
+        pressure = liveness.pressure_in(file) if failed else []
         for group in failed:
             positions = (
                 at for ranges in group.ranges for start, end in ranges for at in range(start, end + 1)

@@ -28,7 +28,7 @@ def remove_dead_code(nodes: list[Node]) -> None:
     def survey(region: list[Node], around: list[Loop]) -> None:
         for node in region:
             if isinstance(node, Op):
-                needed = [*node.uses(), *around]
+                needed: list[Value | Loop] = [*node.uses(), *around]
                 needs.update(dict.fromkeys(node.results, needed))
                 makers.update(dict.fromkeys(node.results, node))
                 if node.has_effect:

@@ -77,7 +77,7 @@ def _attempt(
         spilled: Counter[Location | None] = spill(nodes, file, limits)
         frame.place_spills(nodes, file)
         notes += [
-            f"{place}: short of registers, so it spills {count} {noun} values"
+            f"{place}: short of registers, so it spills {count} {noun}{'s' * (count > 1)}"
             for place, count in spilled.items()
         ]
         if frame.size > MOST_FRAME_BYTES:

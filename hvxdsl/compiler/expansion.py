@@ -90,7 +90,8 @@ class Expansion:
                 kernel.carried.append(carried[instance])
             return carried[instance]
 
-        self.made = within = {}
+        within: dict[Instance, Value] = {}
+        self.made = within
         self.missing = lambda instance: carry(instance).param
         with self.writer.inside(kernel):
             self.rounds(range(ramp, ramp + unroll), None, Linear.of(counter) * unroll)

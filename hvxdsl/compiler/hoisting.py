@@ -64,7 +64,7 @@ class HoistingWriter(MachineWriter):
         depth = self.depth
         if op.has_effect or not self.optimise:
             if op.code is Pseudo.FORK or (op.access is not None and op.access.is_store):
-                self.note_stores(op.access and frozenset([op.access.buffer]))
+                self.note_stores(frozenset([op.access.buffer]) if op.access else None)
         else:
             key = self.key(op)
             for level in self.levels:
@@ -72,8 +72,6 @@ class HoistingWriter(MachineWriter):
                     return level.known[key]
             depth = self.outermost_depth(op)
             self.levels[depth].known[key] = op.results
-            for value in op.results:
-                value.is_hoisted = depth < self.depth
         self.levels[depth].nodes.append(op)
         self.depths.update(dict.fromkeys(op.results, depth))
         return op.results

@@ -16,19 +16,16 @@ def wrap(number: int) -> int:
 class Value:
     """What one register holds, defined once. A register pair is two values."""
 
-    __slots__ = ("file", "high", "is_hoisted", "low", "qfloat")
+    __slots__ = ("file", "high", "low", "qfloat")
 
     def __init__(self, file: str, low: int = INT_MIN, high: int = INT_MAX, qfloat: int = 0) -> None:
         self.file = file
         self.low = low
         self.high = high
         self.qfloat = qfloat  # The lane size of a qfloat vector, else 0.
-        self.is_hoisted = False
 
     def twin(self) -> Value:
-        twin = Value(self.file, self.low, self.high, self.qfloat)
-        twin.is_hoisted = self.is_hoisted
-        return twin
+        return Value(self.file, self.low, self.high, self.qfloat)
 
     def __repr__(self) -> str:
         return f"{self.file.lower()}_{id(self) >> 4 & 0xFFFF:04x}"

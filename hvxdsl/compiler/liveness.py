@@ -75,6 +75,9 @@ class Liveness:
             self.ends[value] = end
         self._define((each.result for each in loop.carried), end + 1)
 
+    def pressure_in(self, file: str) -> list[int]:
+        return self.pressure(lambda value: value.file == file)
+
     def pressure(self, belongs: Callable[[Value], bool]) -> list[int]:
         """How many of some values are live at each position."""
         changes = [0] * (2 * len(self.origins) + 1)

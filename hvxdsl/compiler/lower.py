@@ -173,6 +173,7 @@ class _Lowerer(HoistingWriter):
     def store(self, op: Op) -> None:
         access = op.access
         assert access is not None and access.address is not None
+        address = access.address
         value, *chosen = op.args
         if op.guard is not None:
             admitted = self.admitted(op.guard)
@@ -183,11 +184,11 @@ class _Lowerer(HoistingWriter):
             self.touch(Op(Pseudo.STORE, (), (value, *chosen), op.location, access))
             return
         # No unaligned store takes a predicate, so this is two aligned ones.
-        shift = self.scalar("A2_and", access.address, Linear(VECTOR_BYTES - 1), low=0, high=VECTOR_BYTES - 1)
+        shift = self.scalar("A2_and", address, Linear(VECTOR_BYTES - 1), low=0, high=VECTOR_BYTES - 1)
         rotated = self.apply("V6_vror", value, -shift)
         mask, zero = self.apply("V6_vandqrt", chosen[0], Linear(-1)), self.splat(0)
         for offset, halves in ((0, (mask, zero)), (VECTOR_BYTES, (zero, mask))):
-            part = replace(access, address=access.address - shift + offset, aligned=True)
+            part = replace(access, address=address - shift + offset, aligned=True)
             bytes_chosen = self.apply("V6_vandvrt", self.apply("V6_vlalignb", *halves, shift), Linear(-1))
             part = replace(part, address=self.contained(part))
             self.touch(Op(Pseudo.STORE, (), (rotated, bytes_chosen), op.location, part))

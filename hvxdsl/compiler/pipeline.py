@@ -24,6 +24,8 @@ State = list[Value | Linear | None]
 
 # A longer body fills its packets by itself, and the search would take seconds.
 _LONGEST_BODY = 700
+# With few trips of a long body, overlap saves little beside the code that it adds.
+_OPERATIONS_A_TRIP = 50
 _LONGEST_UNROLLED_BODY = 200
 # Rounding the bound up to whole packets may waste this much before the body is unrolled.
 _ROUNDING_WASTE = 1.04
@@ -44,8 +46,8 @@ class _Pipeliner(MachineWriter):
         self.notes: list[str] = []
 
     def visit_loop(self, loop: Loop) -> None:
-        is_hot = loop.is_innermost and not loop.cold and loop.counter.high >= 1
-        if not (self.enabled and is_hot and 0 < len(loop.body) <= _LONGEST_BODY):
+        longest = min(_LONGEST_BODY, _OPERATIONS_A_TRIP * loop.counter.high)
+        if not (self.enabled and loop.is_innermost and not loop.cold and 0 < len(loop.body) <= longest):
             super().visit_loop(loop)
             return
         trips, state = self.linear(loop.trips), self.initial_values(loop)

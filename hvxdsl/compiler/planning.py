@@ -71,7 +71,7 @@ class Planner:
         sources = carried_sources(self.loop)
         carried = {each.next for each in self.loop.carried}
         numbers: dict[Value, int] = {}
-        lives = []
+        lives: list[Life] = []
         for index, op in enumerate(self.ops):
             overwritten = {result: sources[op.value(position)] for position, result in layout(op.form).ties}
             for position, value in enumerate(op.results):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import groupby
 
 from hvxdsl.compiler.coalesce import Webs
@@ -43,15 +43,11 @@ class _Scheduler:
         self.webs, self.limits, self.arch = webs, limits, arch
         self.liveness = webs.liveness
         self.low = set(restricted_values(nodes))
-        self.pressure = {bank: self.pressure_in(bank) for bank in (*REGISTERS, _LOW)}
+        self.pressure = {file: self.liveness.pressure_in(file) for file in REGISTERS}
+        self.pressure[_LOW] = self.liveness.pressure(self.low.__contains__)
 
     def banks(self, value: Value) -> tuple[str, ...]:
         return (value.file, _LOW) if value in self.low else (value.file,)
-
-    def pressure_in(self, bank: str) -> list[int]:
-        return self.liveness.pressure(
-            self.low.__contains__ if bank == _LOW else lambda value: value.file == bank
-        )
 
     def region(self, nodes: list[Node], origin: object) -> None:
         ordered: list[Node] = []
@@ -78,6 +74,8 @@ class _Scheduler:
     def limits_in(self, ops: list[Op], origin: object) -> dict[str, int]:
         """Filling every register would leave the allocator no two that are adjacent."""
         limits = {**self.limits.of(origin), _LOW: _LOW_LIMIT}
+        # A load that is fused takes a register that is not counted here.
+        limits["V"] -= 1
         webs = (self.webs.of.get(value) for op in ops for value in op.results)
         for file in {web.timeline.owners[0].file for web in webs if web and web.partner}:
             limits[file] = min(limits[file], len(REGISTERS[file]) - _SPARE_FOR_PAIRS)
@@ -152,30 +150,33 @@ class _Registers:
         self.now = dict(entering)
         live = dict(entering)
         for index in range(len(units)):
-            for bank, change in self.change(index, lambda readers, index=index: readers[-1] == index).items():
+            for bank, change in self.change(index, index).items():
                 live[bank] += change
             for bank, count in live.items():
                 self.after[bank].append(count)
 
-    def change(self, unit: int, is_last: Callable[[list[int]], bool]) -> dict[str, int]:
+    def change(self, unit: int, done: int) -> dict[str, int]:
+        """What running a unit does to the pressure, if the waiting units before `done` have run."""
         change: dict[str, int] = defaultdict(int)
         for value in self.made[unit]:
             for bank in self.banks(value):
                 change[bank] += 1
         for value in self.reads[unit]:
-            for bank in self.banks(value) if is_last(self.readers[value]) else ():
+            readers = self.readers[value]
+            is_last = readers[-1] == unit and (len(readers) == 1 or readers[-2] < done)
+            for bank in self.banks(value) if is_last else ():
                 change[bank] -= 1
         return change
 
     def allows(self, unit: int, front: int) -> bool:
         """Whether the unit may run before those from `front` on."""
-        for bank, change in self.change(unit, lambda readers: len(readers) == 1).items():
+        for bank, change in self.change(unit, 0).items():
             if change > 0 and max(self.now[bank], *self.after[bank][front:unit]) + change > self.limits[bank]:
                 return False
         return True
 
     def run(self, unit: int, front: int) -> None:
-        for bank, change in self.change(unit, lambda readers: len(readers) == 1).items():
+        for bank, change in self.change(unit, 0).items():
             self.now[bank] += change
         spans = [(value, front, 1) for value in self.made[unit]]
         for value in self.reads[unit]:

@@ -32,18 +32,20 @@ from hvxdsl.isa import Form
 _HEADROOM = {"V": 6, "R": 6, "Q": 2, "P": 2}
 _NEVER = 1 << 30
 _LONGEST_RECIPE = 5
+# Storing this many vectors while a loop runs is routine, and not worth a note.
+_FEW_PARKED = 8
 
 
 def spill(nodes: list[Node], file: str, limits: Limits) -> Counter[Location | None]:
     """Change the nodes in place, and return how many values each line of source had to spill."""
-    pressure = max(Liveness(nodes, scheduled=False).pressure(lambda value: value.file == file))
+    pressure = max(Liveness(nodes, scheduled=False).pressure_in(file))
     has_fork = any(op.code is Pseudo.FORK for op in operations(nodes))
     if pressure <= len(REGISTERS[file]) and not limits.is_lowered(file) and not has_fork:
         return Counter()
     spiller = _Spiller(file, limits, nodes)
     spiller.demote_carried(nodes)
     spiller.forget_measures()
-    spiller.region(nodes, None, _Scope({}, limits.of(None)[file]))
+    spiller.region(nodes, None, _Scope({}, spiller.limit(None, nodes)))
     return spiller.spilled
 
 
@@ -92,6 +94,12 @@ class _Spiller(MachineWriter):
     def forget_measures(self) -> None:
         self.frees: dict[Loop, list[Value]] = {}
         self.peaks: dict[Loop, tuple[int, int]] = {}
+
+    def limit(self, origin: object, nodes: list[Node]) -> int:
+        """Copies come later and need a register, but a kernel was planned to use them all."""
+        limit = self.limits.of(origin)[self.file]
+        has_kernel = any(isinstance(node, Loop) and node.scheduled for node in nodes)
+        return limit if has_kernel or self.file in "PQ" else min(limit, len(REGISTERS[self.file]) - 2)
 
     def mine(self, values: Iterable[Value]) -> list[Value]:
         return [value for value in dict.fromkeys(values) if value.file == self.file]
@@ -205,16 +213,15 @@ class _Spiller(MachineWriter):
         written_at(loop.body, max(reloaded, after_maker(loop.body, carried.next, len(loop.body))))
         reload_before_use(around, carried.result, around.index(loop) + 1)
 
-    def evict(self, scope: _Scope, value: Value, note: bool = True) -> None:
+    def evict(self, scope: _Scope, value: Value) -> bool:
+        """Free its register, and say whether that took a store."""
         name = scope.resident.pop(value)
-        if value not in self.recipes and value not in self.slots:
-            self.slots[value] = Slot()
-            scope.stored.append(value)
-            self.store(name, self.slots[value])
-            # Outside innermost loops, reloading a scalar or a hoisted value costs next to nothing.
-            is_hot = scope.loop is not None and scope.loop.is_innermost
-            if note and (is_hot or (self.file in "VQ" and not value.is_hoisted)):
-                self.spilled[self.location if scope.loop is None else scope.loop.location] += 1
+        if value in self.recipes or value in self.slots:
+            return False
+        self.slots[value] = Slot()
+        scope.stored.append(value)
+        self.store(name, self.slots[value])
+        return True
 
     def make_room(self, scope: _Scope, wanted: int, kept: Collection[Value], limit: int) -> None:
         def distance(value: Value) -> tuple[bool, int]:
@@ -226,7 +233,10 @@ class _Spiller(MachineWriter):
             ]
             if not candidates:
                 return
-            self.evict(scope, max(candidates, key=distance))
+            # Outside innermost loops, reloading a scalar costs next to nothing.
+            is_costly = self.file in "VQ" or (scope.loop is not None and scope.loop.is_innermost)
+            if self.evict(scope, max(candidates, key=distance)) and is_costly:
+                self.spilled[self.location if scope.loop is None else scope.loop.location] += 1
 
     def fetch(self, scope: _Scope, values: Collection[Value]) -> None:
         for value in values:
@@ -269,7 +279,7 @@ class _Spiller(MachineWriter):
                 )
                 self.release(scope, reads[index], index)
                 for value in list(scope.resident) if node.code is Pseudo.FORK else ():
-                    self.evict(scope, value, note=False)
+                    self.evict(scope, value)
                 self.make_room(scope, len(made), (), scope.limit)
             self.nodes.append(node)
             scope.resident.update((value, value) for value in made)
@@ -286,7 +296,7 @@ class _Spiller(MachineWriter):
     def loop(self, scope: _Scope, loop: Loop, index: int) -> None:
         own, demand = self.measure(loop)
         free, entering = self.free(loop), self.mine(loop.entry_uses())
-        limit = min(self.limits.of(each.origin)[self.file] for each in loops([loop]))
+        limit = min(self.limit(each.origin, [each, *each.body]) for each in loops([loop]))
         kept = dict.fromkeys(scope.pinned)
         if loop.scheduled or own + len(kept.keys() | free) <= limit:
             kept.update(dict.fromkeys(free))
@@ -304,9 +314,9 @@ class _Spiller(MachineWriter):
         )
         staying = outlasting[: max(room - len(kept), 0)]
         leaving = [value for value in others if value not in staying]
-        for value in leaving:
-            if value not in entering:
-                self.evict(scope, value, note=own < _NEVER)
+        parked = sum(self.evict(scope, value) for value in leaving if value not in entering)
+        if self.file == "V" and parked > _FEW_PARKED and own < _NEVER:
+            self.spilled[loop.location] += parked
         self.fetch(scope, {**kept, **dict.fromkeys(entering)})
         loop.trips = loop.trips.substitute(
             {value: scope.resident[value] for value in self.mine(loop.trips.terms)}
@@ -320,10 +330,10 @@ class _Spiller(MachineWriter):
                 and value not in staying
                 and (value in free or scope.uses[value][-1] > index)
             ):
-                self.evict(scope, value, note=own < _NEVER)
+                self.evict(scope, value)
         through = {value: name for value, name in scope.resident.items() if value in kept or value in staying}
         params = self.mine(each.param for each in loop.carried)
-        inner_limit = _NEVER if loop.scheduled else self.limits.of(loop.origin)[self.file]
+        inner_limit = _NEVER if loop.scheduled else self.limit(loop.origin, loop.body)
         self.region(
             loop.body,
             loop,

@@ -189,7 +189,7 @@ class Tensor(Traced):
         if kind_of(value) is not Scalar:
             raise mistake(
                 f"{self.name}[...] is one element, but this is {value!r}",
-                f"Store it with {self.name}.vector[...], or reduce it. A k.var is a vector unless scalar=True.",
+                "Store it with .vector[...], or reduce it. A k.var is a vector unless scalar=True.",
             )
         scalar = Scalar(self._recorder, self.dtype, parts_of(value, self.dtype))
         self._store(self._offset(self._all(indices)), self.dtype.size, scalar._linear())

@@ -11,12 +11,12 @@ import numpy as np
 
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.lang import scalar_ops, vector_ops
+from hvxdsl.lang.operators import Arithmetic, Comparison
 from hvxdsl.lang.recorder import Part, Recorder, Traced, mistake
 from hvxdsl.lang.truth import Condition, Predicate
 from hvxdsl.lang.types import DTYPES, DType, f16, i32, integer_limits, plain_type
 
 Self = TypeVar("Self", bound="Numeric")
-Number = int | float
 Operand = Union["Numeric", int, float]
 
 _INTEGERS_ONLY = frozenset(
@@ -75,6 +75,14 @@ class Numeric(Traced):
             parts = [scalar_ops.extend(self._recorder, dtype, parts[0])]
         return self._like(parts, dtype)
 
+    @staticmethod
+    def _compute(operator: str, a: object, b: object) -> Numeric:
+        return binary(operator, a, b)
+
+    @staticmethod
+    def _compare(operator: str, a: object, b: object) -> Predicate | Condition:
+        return compare(operator, a, b)
+
     def __neg__(self: Self) -> Self:
         return unary("-", self)
 
@@ -98,82 +106,23 @@ class Numeric(Traced):
         result: Self = root * root * self if exponent % 2 else root * root
         return result
 
-    def __add__(self, other: Operand) -> Any:
-        return binary("+", self, other)
-
-    def __radd__(self: Self, other: Number) -> Self:
-        return cast(Self, binary("+", other, self))
-
-    def __sub__(self, other: Operand) -> Any:
-        return binary("-", self, other)
-
-    def __rsub__(self: Self, other: Number) -> Self:
-        return cast(Self, binary("-", other, self))
-
-    def __mul__(self, other: Operand) -> Any:
-        return binary("*", self, other)
-
-    def __rmul__(self: Self, other: Number) -> Self:
-        return cast(Self, binary("*", other, self))
-
-    def __truediv__(self, other: Operand) -> Any:
-        return binary("/", self, other)
-
-    def __rtruediv__(self: Self, other: Number) -> Self:
-        return cast(Self, binary("/", other, self))
-
-    def __floordiv__(self, other: Operand) -> Any:
-        return binary("//", self, other)
-
-    def __rfloordiv__(self: Self, other: int) -> Self:
-        return cast(Self, binary("//", other, self))
-
-    def __mod__(self, other: Operand) -> Any:
-        return binary("%", self, other)
-
-    def __rmod__(self: Self, other: int) -> Self:
-        return cast(Self, binary("%", other, self))
-
-    def __and__(self, other: Operand) -> Any:
-        return binary("&", self, other)
-
-    def __or__(self, other: Operand) -> Any:
-        return binary("|", self, other)
-
-    def __xor__(self, other: Operand) -> Any:
-        return binary("^", self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
-    def __lshift__(self, other: Operand) -> Any:
-        return binary("<<", self, other)
-
-    def __rlshift__(self: Self, other: int) -> Self:
-        return cast(Self, binary("<<", other, self))
-
-    def __rshift__(self, other: Operand) -> Any:
-        return binary(">>", self, other)
-
-    def __rrshift__(self: Self, other: int) -> Self:
-        return cast(Self, binary(">>", other, self))
-
-    def __lt__(self, other: Operand) -> Any:
-        return compare("<", self, other)
-
-    def __le__(self, other: Operand) -> Any:
-        return compare("<=", self, other)
-
-    def __gt__(self, other: Operand) -> Any:
-        return compare(">", self, other)
-
-    def __ge__(self, other: Operand) -> Any:
-        return compare(">=", self, other)
-
-    def __eq__(self, other: object) -> Any:
-        return compare("==", self, other)
-
-    def __ne__(self, other: object) -> Any:
-        return compare("!=", self, other)
+    __add__, __radd__ = Arithmetic("+"), Arithmetic("+", reflected=True)
+    __sub__, __rsub__ = Arithmetic("-"), Arithmetic("-", reflected=True)
+    __mul__, __rmul__ = Arithmetic("*"), Arithmetic("*", reflected=True)
+    __truediv__, __rtruediv__ = Arithmetic("/"), Arithmetic("/", reflected=True)
+    __floordiv__, __rfloordiv__ = Arithmetic("//"), Arithmetic("//", reflected=True)
+    __mod__, __rmod__ = Arithmetic("%"), Arithmetic("%", reflected=True)
+    __lshift__, __rlshift__ = Arithmetic("<<"), Arithmetic("<<", reflected=True)
+    __rshift__, __rrshift__ = Arithmetic(">>"), Arithmetic(">>", reflected=True)
+    __xor__, __rxor__ = Arithmetic("^"), Arithmetic("^", reflected=True)
+    __and__, __rand__ = Arithmetic("&"), Arithmetic("&", reflected=True)
+    __or__, __ror__ = Arithmetic("|"), Arithmetic("|", reflected=True)
+    __lt__ = Comparison("<")
+    __le__ = Comparison("<=")
+    __gt__ = Comparison(">")
+    __ge__ = Comparison(">=")
+    __eq__ = Comparison("==")  # type: ignore[assignment]
+    __ne__ = Comparison("!=")  # type: ignore[assignment]
 
     __hash__ = Traced.__hash__
 
