@@ -49,19 +49,25 @@ def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
     return _horner(terms, ops.qfloat(x * x))
 
 
+def _from_bits(bits: Vector) -> Vector:
+    return bits.bitcast(f32)
+
+
 def _sign_bit(x: Vector) -> Vector:
     # Its callers have the magnitude already, and a mask would take another register.
-    return x.bitcast(i32) ^ abs(x).bitcast(i32)
+    sign: Vector = x.bitcast(i32) ^ abs(x).bitcast(i32)
+    return sign
 
 
 def _to_fixed(x: Vector, fraction_bits: int) -> Vector:
-    return (x.bitcast(i32) + (fraction_bits << FRACTION_BITS)).bitcast(f32).astype(i32)
+    fixed: Vector = _from_bits(x.bitcast(i32) + (fraction_bits << FRACTION_BITS)).astype(i32)
+    return fixed
 
 
 def _from_fixed(fixed: Vector, fraction_bits: int) -> Vector:
     # Lowering the exponent with saturation leaves zero as it is.
     scale = fixed.builder.splat(i32, fraction_bits << FRACTION_BITS).bitcast(u16)
-    return ops.saturating_sub(fixed.astype(f32).bitcast(u16), scale).bitcast(f32)
+    return _from_bits(ops.saturating_sub(fixed.astype(f32).bitcast(u16), scale))
 
 
 @elementwise
@@ -72,7 +78,7 @@ def exp(x: Vector) -> Vector:
     power = ops.fractional_multiply(fixed, round(2**30 / math.log(2)))
     mantissa = ((power & FRACTION) | ONE).bitcast(f32)
     result = ops.normalise(_polynomial(fitting.exp2_of_mantissa(), mantissa))
-    return ops.maximum(result.bitcast(i32) + (power & ~FRACTION), 0).bitcast(f32)
+    return _from_bits(ops.maximum(result.bitcast(i32) + (power & ~FRACTION), 0))
 
 
 @elementwise
@@ -84,12 +90,14 @@ def log(x: Vector) -> Vector:
     steps = bits - exponent - ONE
     distance = _from_fixed(steps + ops.maximum(steps, 0), FRACTION_BITS + 1)
     whole = ops.qfloat(exponent.astype(f32) * (math.log(2) / 2**FRACTION_BITS))
-    return ops.normalise(_polynomial((0.0, *fitting.log1p_over_argument()), distance) + whole)
+    total: Vector = _polynomial((0.0, *fitting.log1p_over_argument()), distance) + whole
+    return ops.normalise(total)
 
 
 def _half_turns(fixed_angle: Vector) -> Vector:
     """The nearest whole number to angle / pi, for an angle with 8 fraction bits."""
-    return ops.fractional_multiply(fixed_angle, round(2**23 / math.pi))
+    nearest: Vector = ops.fractional_multiply(fixed_angle, round(2**23 / math.pi))
+    return nearest
 
 
 def _remainder(angle: Vector, half_turns: Vector) -> Vector:
@@ -98,13 +106,14 @@ def _remainder(angle: Vector, half_turns: Vector) -> Vector:
     # The count is the biased exponent less 120. The instruction reads only its low six bits, as a signed
     # number, so adding 8 is the same, and `_to_fixed` has done that already.
     shift = (bits + (8 << FRACTION_BITS)) >> FRACTION_BITS
-    fixed: Vector = angle.builder.op.Vw_vasl_VwVw((bits & FRACTION) | (1 << FRACTION_BITS), shift)
-    return fixed - half_turns * (round(math.pi * 2**30) - 2**32)
+    fixed = angle.builder.op.Vw_vasl_VwVw((bits & FRACTION) | (1 << FRACTION_BITS), shift)
+    remainder: Vector = fixed - half_turns * (round(math.pi * 2**30) - 2**32)
+    return remainder
 
 
 def _signed_sine(reduced: Vector, sign: Vector) -> Vector:
     sinc = ops.normalise(_horner(fitting.sinc_of_square(), ops.qfloat(reduced * reduced)))
-    return (ops.normalise(reduced * sinc).bitcast(i32) ^ sign).bitcast(f32)
+    return _from_bits(ops.normalise(reduced * sinc).bitcast(i32) ^ sign)
 
 
 @elementwise
@@ -143,7 +152,7 @@ def _saturating_odd(x: Vector, segments: fitting.Segments) -> Vector:
     top = ops.qfloat(coefficients[-1] * ops.normalise(offset)) + coefficients[-2]
     rising = ops.minimum(ops.normalise(_horner([*coefficients[:-2], top], offset)), 1.0)
     result = ops.where(magnitude < segments.limit, rising, 1.0)
-    return (result.bitcast(i32) | _sign_bit(x)).bitcast(f32)
+    return _from_bits(result.bitcast(i32) | _sign_bit(x))
 
 
 @elementwise
@@ -170,7 +179,7 @@ def _inverse(x: Vector) -> Vector:
     correction = (square - residual) * (square + 1.0000047)
     inverse = ops.normalise(correction * guess + guess)
     # The sign and exponent were set aside, and go back negated.
-    return (inverse.bitcast(i32) - (bits - mantissa)).bitcast(f32)
+    return _from_bits(inverse.bitcast(i32) - (bits - mantissa))
 
 
 @elementwise
@@ -182,7 +191,8 @@ def reciprocal(x: Vector) -> Vector:
 @elementwise
 def sigmoid(x: Vector) -> Vector:
     """1 / (1 + e ** -x). It never leaves [0, 1]."""
-    return ops.minimum(_inverse(ops.minimum(exp(-x) + 1.0, 2.0**126)), 1.0)
+    result: Vector = ops.minimum(_inverse(ops.minimum(exp(-x) + 1.0, 2.0**126)), 1.0)
+    return result
 
 
 @elementwise
@@ -193,4 +203,5 @@ def rsqrt(x: Vector) -> Vector:
     guess = (x.builder.splat(i32, RSQRT_GUESS) - ops.average(x.bitcast(i32), 0)).bitcast(f32)
     residual = ops.qfloat(ops.normalise(x * guess) * guess) - 1.0
     correction = ops.normalise(_horner(fitting.rsqrt_correction(), residual))
-    return ops.normalise(ops.qfloat(guess * correction) + guess)
+    corrected: Vector = ops.qfloat(guess * correction) + guess
+    return ops.normalise(corrected)
