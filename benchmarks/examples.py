@@ -84,7 +84,9 @@ def main(names: list[str]) -> int:
             contest = Contest(name, shape)
             ours, elements = contest.ours(), contest.expected.size
             timed = [(contest.peer(clang, setting), setting) for setting in c_peers.settings(name)]
-            theirs, best = min(((cycles, each) for cycles, each in timed if cycles), key=lambda row: row[0])
+            if not (right := [(cycles, setting) for cycles, setting in timed if cycles]):
+                raise SystemExit(f"{name}.c is wrong at every setting")
+            theirs, best = min(right, key=lambda row: row[0])
             ratios.append(theirs / ours)
             size = " x ".join(map(str, contest.expected.shape))
             setting = ", ".join(f"{knob} {value}" for knob, value in best.items())

@@ -24,8 +24,9 @@ INLINE V exponential(V x) {
 INLINE V reciprocal(V x) {
   V bits = clip(x, -0x1p126f, 0x1p126f), m = mantissa_of(bits);
   V guess = Q6_Vw_vsub_VwVw(word(0x7ef311c7), m);
-  V d = to_sf(Q6_Vqf32_vsub_Vqf32Vsf(multiply(guess, m), splat(1.0f))), square = multiply(d, d);
-  V correction = multiply_q(Q6_Vqf32_vsub_Vqf32Vsf(square, d), plus(square, splat(1.0000047f)));
+  V d = Q6_Vqf32_vsub_Vqf32Vsf(multiply(guess, m), splat(1.0f)), square = multiply(to_sf(d), to_sf(d));
+  // d stays in qf32 here, as clang 22 swaps the operands of a mixed subtract when it drops a conversion.
+  V correction = multiply_q(Q6_Vqf32_vsub_Vqf32Vqf32(square, d), plus(square, splat(1.0000047f)));
   V inverse = to_sf(plus(multiply_q(correction, multiply(guess, splat(1.0f))), guess));
   return Q6_Vw_vsub_VwVw(inverse, Q6_Vw_vsub_VwVw(bits, m));
 }
