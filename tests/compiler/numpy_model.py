@@ -314,7 +314,7 @@ class Tensor:
         self.vector = self.unaligned = Vectors(self)
 
     def _value(self, stored):
-        return Value(self.dtype, np.array(stored)) if self.dtype.is_float else exact(self.dtype, stored)
+        return Value(self.dtype, stored.copy()) if self.dtype.is_float else exact(self.dtype, stored)
 
     def _lanes(self, start, count):
         columns = int(start) + np.arange(count)

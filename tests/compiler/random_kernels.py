@@ -417,6 +417,32 @@ class Writer(Expressions):
         with self.loop_block():
             self.statements()
 
+    def recurrence(self):
+        """A loop that pipelines deeply, with loads and stores a few iterations apart in one row."""
+        dtype, name, row = self.pick(*self.types), self.fresh("i"), self.row()
+        tensors = [tensor := self.writable(dtype), tensor, tensor, f"y_{dtype}"]
+        kind = self.pick(VECTOR, VECTOR, VECTOR, SCALAR)
+        position = self.pick(name, name, name, f"({LONG - 1} - {name})")
+
+        def place():
+            near = self.rng.randint(0, 4)
+            if kind == SCALAR:
+                return f"{self.pick(*tensors)}[{row}, {position} + {self.pick(near, near, 'm')}]"
+            start = f"({self.pick(*[position] * 9, name, 3)} + {self.pick(*[near] * 9, 'm')}) * {dtype.lanes}"
+            access, nudge = self.pick(*[("vector", "")] * 7, ("unaligned", " + 5"))
+            return f"{self.pick(*tensors)}.{access}[{row}, {start}{nudge}]"
+
+        variables = [self.declare(kind, dtype) for _ in range(self.pick(0, 0, 1, 3))]
+        with self.block(f"for {name} in k.range({self.pick('n', 'n', LONG, 9)}):", Counter(name, LONG - 1)):
+            for _ in range(self.pick(1, 1, 2, 3)):
+                self.names.append(loaded := Name(self.fresh("a") + "_", kind, dtype))
+                self.emit(f"{loaded.text} = {place()}")
+                self.emit(
+                    f"{place()} = {loaded.text} * {self.value(kind, dtype, 1)} + {self.leaf(kind, dtype)}"
+                )
+                for _ in variables:
+                    self.update()
+
     def branch(self):
         with self.block(f"with k.when({self.test(SCALAR, i32, 1)}):"):
             self.statements()
@@ -456,6 +482,7 @@ class Writer(Expressions):
                 self.emit(f"k.prefetch(x_{self.types[0]}, {self.aligned(self.types[0])}, count=200)")
             if self.indent <= 3 and len(self.lines) < 40:
                 actions += [self.loop] * (7 if self.indent == 1 else 1) + [self.branch]
+                actions += [self.recurrence] * 3 if len(self.counters) <= 1 else []
                 actions += [self.parallel] if self.indent <= 2 and not self.thread_row else []
             self.pick(*actions)
 
