@@ -8,8 +8,8 @@ from hvxdsl.kernels.frames import Sink, Source, Workspace, loose_windows
 from hvxdsl.kernels.lanes import LANES
 from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
 
-# Under half of a 512 KiB cache: while a block is copied in, the frames that it comes from need as much again.
-BLOCK_BYTES = 240 * 1024
+# Half of a 512 KiB cache: while a block is copied in, the frames that it comes from need as much again.
+BLOCK_BYTES = 256 * 1024
 
 
 def convolve_direct(

@@ -142,11 +142,9 @@ class Sink:
 def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:
     """Zero each row from the vector that holds frame `length`. Call it before the rest is written."""
     lanes = y.dtype.lanes
-    first, last = length // lanes, ceil_div(y.shape[1], lanes)
-    with k.when(first < last):
+    for vector in k.range(length // lanes, ceil_div(y.shape[1], lanes)):
         for channel in k.range(y.shape[0]):
-            for vector in k.range(first, last):
-                y.padded().vector[channel, vector * lanes] = k.splat(y.dtype, 0)
+            y.padded().vector[channel, vector * lanes] = k.splat(y.dtype, 0)
 
 
 class Workspace:
