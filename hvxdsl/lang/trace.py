@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,18 @@ from hvxdsl.errors import HvxError, Location
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.recorder import Traced
 from hvxdsl.skel import Body, Options
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The passes make many objects and few cycles, and looking for those takes a third of their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _record(
@@ -41,7 +55,8 @@ def declare_kernel(function: Callable[..., Any], parameters: Mapping[str, Any], 
 
 def compile_kernel(function: Callable[..., Any], parameters: Mapping[str, Any], options: Options) -> Body:
     variant, procedures = _record(function, parameters, options)
-    compiled = [compile_procedure(procedure, options) for procedure in procedures]
+    with _collector_paused():
+        compiled = [compile_procedure(procedure, options) for procedure in procedures]
     notes = dict.fromkeys(note for _, each in compiled for note in each)
     return Body(
         variant, partial(emit_procedures, [each for each, _ in compiled], pack=options.opt > 0), tuple(notes)
