@@ -1,8 +1,8 @@
 """Runs the code in the docs.
 
-A page's `python` blocks run in order, in one namespace. A block whose first line is `# NAME.py` or `// NAME.s`
-is saved under that name. In a `console` block, each `$ hvx ...` runs, and must print the lines shown below it.
-An excerpt that cannot run alone is marked `py`.
+A page's `python` blocks run in order, in one namespace; an excerpt that cannot run alone is marked `py`.
+A block whose first line is `# NAME.py` or `// NAME.s` is saved under that name. In a `console` block, each
+`$ hvx ...` runs, and must print the lines shown below it.
 """
 
 import re

@@ -92,12 +92,13 @@ class _Page:
         yield f"<h2>{escape(os.path.basename(file))}{'' if text else ' (not found)'}</h2><table>"
         for line in sorted(shown):
             share = cycles[line] / self.report.thread_cycles
-            code = escape(text[line - 1].rstrip()) if 1 <= line <= len(text) else ""
+            code = text[line - 1].expandtabs(4).rstrip() if 1 <= line <= len(text) else ""
+            indent = len(code) - len(code.lstrip())
             gap = "" if line - 1 in shown else ' class="gap"'
             yield (
                 f'<tr{self.key(Location(file, line))}{gap}><td class="number quiet">{line}</td>'
                 f'<td class="number bar" {_bar(share)}>{f"{share:.0%}" if share >= 0.005 else ""}</td>'
-                f'<td class="code">{code}</td></tr>'
+                f'<td class="code" style="--indent:{indent}ch">{escape(code.lstrip())}</td></tr>'
             )
         yield "</table>"
 
