@@ -76,6 +76,7 @@ class _Header:
         yield f'#define {prefix}_URI "{abi.uri(signature.file_name, signature.entry)}"'
         yield f"#define {prefix}_SCALARS {run.word:#010x}u"
         yield f"#define {prefix}_ALIGNMENT {VECTOR_BYTES}\n"
+        yield "/* Give every tensor its BYTES, padding included: a call may read or write all of them. */"
         yield "/* A STRIDE counts the elements from row to row. An f16 is a uint16_t bit pattern. */"
         yield from self._sizes(prefix, self.largest)
         if len(variants) > 1:
