@@ -1,4 +1,4 @@
-"""The assembler's speed against llvm-mc's, and how its time and memory grow: `python -m benchmarks.assembler`.
+"""The assembler's time and memory against llvm-mc's: `python -m benchmarks.assembler`.
 
 Both run as whole programs, on the same file, and must write the same object.
 """
@@ -40,7 +40,7 @@ def _legal_packets(rng: random.Random) -> Iterator[str]:
 
 
 def varied_program(instructions: int) -> str:
-    """Random legal packets over the whole instruction set, laid out as a compiler would, with labels and calls."""
+    """Random legal packets over the whole instruction set, laid out as a compiler's are."""
     rng = random.Random(0)
     packets = _legal_packets(rng)
     lines: list[str] = []
@@ -100,7 +100,8 @@ def main() -> int:
     for count, mine, other in rows:
         print(
             f"{count:>9,} instructions: hvx asm {mine.seconds:.2f} s, {mine.megabytes:.0f} MB; "
-            f"llvm-mc {other.seconds:.2f} s, {other.megabytes:.0f} MB; {mine.seconds / other.seconds:.2f}x its time"
+            f"llvm-mc {other.seconds:.2f} s, {other.megabytes:.0f} MB; "
+            f"{mine.seconds / other.seconds:.2f}x its time"
         )
     return 0 if our_cost.seconds <= GOAL * their_cost.seconds else 1
 

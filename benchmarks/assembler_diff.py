@@ -1,4 +1,4 @@
-"""Random packets through our assembler and llvm-mc, in bytes and verdict: `python -m benchmarks.assembler_diff`."""
+"""Our bytes and verdicts for random packets against llvm-mc's: `python -m benchmarks.assembler_diff`."""
 
 from __future__ import annotations
 

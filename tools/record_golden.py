@@ -1,4 +1,4 @@
-"""Records llvm-mc's answers in golden/, for tests where it is not installed: `python -m tools.record_golden`."""
+"""Records llvm-mc's answers in golden/, for tests without it: `python -m tools.record_golden`."""
 
 from __future__ import annotations
 

@@ -21,14 +21,16 @@ def _listed(patterns: Sequence[Pattern]) -> str:
 
 
 def unknown_shape(text: str, shape: str) -> TextError:
-    text = text.strip()
+    text = text.rstrip(" \t\v")
     if text.startswith(":"):
         return TextError(0, f"`{text[:_LONGEST]}` must follow its packet's `}}` on the same line")
     if "/*" in text:
         return TextError(text.index("/*"), "this comment has no closing */")
-    words = shape.split()
+    words = shape.split(" ")
     for index, word in enumerate(words):
         column = max(text.lower().find(word), 0)
+        if not word:
+            continue
         if not word.isascii() or not word.isprintable():
             return TextError(column, f"unexpected character U+{ord(word[0]):04X}")
         if word in vocabulary() or not (word[0].isalnum() or word[0] == "_"):
@@ -38,6 +40,7 @@ def unknown_shape(text: str, shape: str) -> TextError:
         close = difflib.get_close_matches(
             word[:_LONGEST], vocabulary(), n=3, cutoff=0.6 if is_called else 0.8
         )
+        close.sort(key=lambda each: not each.startswith(word))
         if word[0].isdigit() and follows not in ("<", ">"):
             return TextError(column, f"an immediate needs a #, as in #{word[:_LONGEST]}")
         if word[0].isdigit():

@@ -217,7 +217,7 @@ def assemble(
     assembler = _Assembler(file, target or Target(), [Path(), *map(Path, include)])
     for symbol, value in (define or {}).items():
         assembler.scope.assign(symbol, value)
-    # A run makes many lasting objects and no cycles worth collecting, so the collector would only rescan them.
+    # A run makes many lasting objects and little garbage, so the collector would only rescan them.
     was_collecting = gc.isenabled()
     gc.disable()
     try:

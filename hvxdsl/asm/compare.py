@@ -139,7 +139,7 @@ def _section_row(section: ObjectSection) -> str:
 
 
 def first_difference(ours: ObjectFile, theirs: ObjectFile) -> str | None:
-    """In contents, relocations, sections or symbols. Build attributes vary with the tool, and are left out."""
+    """In contents, relocations, sections or symbols. Build attributes vary by tool, and are left out."""
     mine, other = (
         [each for each in side.sections if each.name != ".hexagon.attributes"] for side in (ours, theirs)
     )

@@ -141,7 +141,7 @@ def _decode(
 
 
 def packet_words(code: bytes | bytearray | memoryview, offset: int) -> list[int]:
-    words = []
+    words: list[int] = []
     for position in range(offset, offset + 4 * MAX_WORDS, 4):
         if not 0 <= position <= len(code) - 4:
             raise DecodeError("the code ends inside it")

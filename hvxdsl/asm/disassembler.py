@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from hvxdsl.asm.decode import DecodedPacket, DecodeError, decode_packet, packet_words
+from hvxdsl.asm.decode import MAX_WORDS, DecodedPacket, DecodeError, decode_packet, packet_words
 from hvxdsl.asm.directives.sections import FLAG_LETTERS, SECTION_TYPES
+from hvxdsl.asm.expression import Unextended
+from hvxdsl.asm.layout import extends_unasked
 from hvxdsl.asm.listing import Boundaries, Names, Text, data_lines, datum_form, datum_line, quoted, written
 from hvxdsl.asm.objectfile import (
     SHN_ABS,
@@ -19,13 +23,14 @@ from hvxdsl.asm.objectfile import (
     ObjectSymbol,
     Relocation,
 )
-from hvxdsl.asm.relocations import SHORT_VARIANTS, VARIANTS, is_pc_relative, operand_relocations
+from hvxdsl.asm.relocations import VARIANTS, is_pc_relative, operand_relocations
 from hvxdsl.asm.restate import restate, statement
 from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_GROUP, SHF_LINK_ORDER, SHF_MERGE, SHT_PROGBITS
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, Target, Value
 
 _COMMENT_COLUMN = 52
+_ZERO_WORDS = re.compile(rb"\0{4,}")
 _TYPES = {"FUNC": "function", "OBJECT": "object", "TLS": "tls_object", "GNU_IFUNC": "gnu_indirect_function"}
 
 
@@ -45,7 +50,14 @@ def _cut_code(section: ObjectSection, stops: list[int], data: dict[int, _Piece])
     while offset < len(section.content):
         room = stops[bisect_right(stops, offset)] - offset
         piece = data.get(offset) or _Piece(offset, min(4 - offset % 4, room))
-        if piece.datum is None and not offset % 4:
+        # A word of zeros would decode, as a duplex that writes r0 twice.
+        if (
+            piece.datum is None
+            and (zeros := _ZERO_WORDS.match(section.content, offset, offset + room))
+            and not offset % 4
+        ):
+            piece = _Piece(offset, len(zeros[0]) & ~3)
+        elif piece.datum is None and not offset % 4:
             try:
                 packet = decode_packet(section.content, offset)
                 piece = _Piece(offset, packet.size, packet) if packet.size <= room else piece
@@ -53,6 +65,17 @@ def _cut_code(section: ObjectSection, stops: list[int], data: dict[int, _Piece])
                 pass
         yield piece
         offset += piece.size
+
+
+def _symbolic_operand(instruction: Instruction, kinds: list[str]) -> tuple[int, str | None] | None:
+    """The operand and the variant that leave these relocations. A local `@PCREL` leaves only the last."""
+    form = instruction.form
+    for index, operand in enumerate(form.operands):
+        for variant in (None, *VARIANTS) if operand.file is None else ():
+            with suppress(HvxError):
+                if operand_relocations(form, index, instruction.extended, variant)[-len(kinds) :] == kinds:
+                    return index, variant
+    return None
 
 
 class _Disassembler:
@@ -74,30 +97,22 @@ class _Disassembler:
                 self._code[section] = list(_cut_code(section, stops, data))
                 self._boundaries[section] = {size, *(piece.offset for piece in self._code[section])}
 
-    def _relocated(self, instruction: Instruction, found: list[Relocation], start: int) -> Instruction:
+    def _relocated(self, instruction: Instruction, found: list[Relocation], piece: _Piece) -> Instruction:
         """The instruction with the expression that its relocations stand for."""
-        form, last = instruction.form, found[-1]
-        addend = last.addend - (last.offset - start) * is_pc_relative(last.kind)
-        kinds = [relocation.kind for relocation in found]
-        # The extendable operand first, as both of combine(#,#) have fields of a size that takes relocations.
-        for index in sorted(range(len(form.operands)), key=lambda index: index != form.extendable):
-            for variant in (None, *VARIANTS) if form.operands[index].file is None else ():
-                try:
-                    expected = operand_relocations(form, index, instruction.extended, variant)
-                except HvxError:
-                    continue
-                if expected[-len(kinds) :] == kinds:
-                    text = self._names.target(last, addend, variant, self._boundaries)
-                    operand = form.operands[index]
-                    is_bare = (
-                        not instruction.extended and variant in SHORT_VARIANTS and not operand.pc_relative
-                    )
-                    value = Text(text, extends=not is_bare)
-                    return replace(
-                        instruction,
-                        values=(*instruction.values[:index], value, *instruction.values[index + 1 :]),
-                    )
-        return instruction
+        kinds, last = [relocation.kind for relocation in found], found[-1]
+        match = _symbolic_operand(instruction, kinds)
+        if match is None:
+            return instruction
+        index, variant = match
+        operand = instruction.form.operands[index]
+        addend = last.addend - (last.offset - piece.offset) * is_pc_relative(last.kind)
+        text = self._names.target(last, addend, variant, self._boundaries)
+        if not instruction.extended and extends_unasked(operand) and piece.size < 4 * MAX_WORDS:
+            text = f"#{text}"
+        value = Text(text) if instruction.extended or operand.pc_relative else Unextended(Text(text))
+        return replace(
+            instruction, values=(*instruction.values[:index], value, *instruction.values[index + 1 :])
+        )
 
     def _with_relocations(
         self, piece: _Piece, relocations: dict[int, Relocation]
@@ -108,27 +123,19 @@ class _Disassembler:
         for instruction in piece.packet.instructions:
             size = min(4 + 4 * instruction.extended, piece.offset + piece.size - offset)
             found = [relocations[at] for at in range(offset, offset + size, 4) if at in relocations]
-            instructions.append(self._relocated(instruction, found, piece.offset) if found else instruction)
+            instructions.append(self._relocated(instruction, found, piece) if found else instruction)
             explained += len(found) * (instructions[-1] is not instruction)
             offset += size
         return replace(piece.packet, instructions=tuple(instructions)), explained
 
-    def _labelled(self, instruction: Instruction, section: ObjectSection, piece: _Piece) -> str:
+    def _labelled(self, instruction: Instruction, section: ObjectSection, start: int) -> str:
         values: list[Value] = list(instruction.values)
         for index, (operand, value) in enumerate(zip(instruction.form.operands, values, strict=True)):
-            if not operand.pc_relative:
-                continue
-            if isinstance(value, int) and piece.offset + value in self._boundaries[section]:
-                values[index] = Text(self._names.place(section, piece.offset + value))
-            elif isinstance(value, int) and not instruction.extended and not operand.holds(value):
-                return str(instruction.with_extender())
-            elif not isinstance(value, int) and not instruction.extended and piece.size < 16:
-                # It has room for an extender but has none, so it must have been refused one.
-                was_refused = operand.extendable and len(operand.positions) < 22 and piece.packet is not None
-                was_refused = was_refused and not any(
-                    each.extended and value in each.values for each in piece.packet.instructions
-                )  # type: ignore[union-attr]
-                values[index] = Text("#" * was_refused + str(value))
+            if operand.pc_relative and isinstance(value, int):
+                if start + value in self._boundaries[section]:
+                    values[index] = Text(self._names.place(section, start + value))
+                elif not operand.holds(value):
+                    instruction = instruction.with_extender()
         return statement(replace(instruction, values=tuple(values))) or ""
 
     def _packet_lines(
@@ -147,8 +154,7 @@ class _Disassembler:
                 "laid out as no assembler text gives" if self._is_supported(decoded) else "not on this target"
             )
             return [f"{lines[0]:{_COMMENT_COLUMN}} // {note} {decoded}, {reason}", *map(_lost, present)]
-        piece = replace(piece, packet=decoded)
-        texts = [self._labelled(instruction, section, piece) for instruction in found.instructions]
+        texts = [self._labelled(instruction, section, piece.offset) for instruction in found.instructions]
         lines = [("\t  " if index else "\t{ ") + text for index, text in enumerate(texts)]
         lines[-1] += " }" + found.suffix
         lines[0] = f"{lines[0]:{_COMMENT_COLUMN}} // {note} {' '.join(f'{word:08x}' for word in words)}"
@@ -165,7 +171,7 @@ class _Disassembler:
         )
 
     def _fixed_lines(self, section: ObjectSection) -> dict[int, tuple[int, list[str]]]:
-        """By offset, the size and text of everything but plain bytes. This makes the labels that they need."""
+        """By offset, the size and text of all but plain bytes. This makes the labels that they need."""
         relocations = {
             each.offset: each for each in section.relocations if each.offset not in self._data[section]
         }
@@ -220,6 +226,10 @@ class _Disassembler:
         name = self._names.of(symbol)
         if symbol.binding != "LOCAL":
             yield f"\t{'.weak' if symbol.binding == 'WEAK' else '.globl'} {name}"
+        elif symbol.section == SHN_UNDEF and not any(
+            each.group and each.group[0] is symbol for each in self._source.sections
+        ):
+            yield f"\t.local {name}"
         if symbol.visibility != "DEFAULT":
             yield f"\t.{symbol.visibility.lower()} {name}"
         if symbol.kind in _TYPES:
@@ -269,7 +279,7 @@ def _lost(relocation: Relocation) -> str:
 
 
 def disassemble(code: bytes | ObjectFile, target: Target | None = None) -> str:
-    """Text for bare code or an object. A packet that no text gives, or that `target` lacks, becomes `.word`."""
+    """Text for bare code or an object. A packet that no text for `target` gives becomes `.word`."""
     if not isinstance(code, ObjectFile):
         code = ObjectFile(
             Target(), [ObjectSection(".text", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, 4, bytes(code))], []

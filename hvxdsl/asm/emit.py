@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hvxdsl.asm.diagnostics import Diagnostics, Where
 from hvxdsl.asm.encoding import fixed_width
-from hvxdsl.asm.expression import Evaluator, Term, references
+from hvxdsl.asm.expression import Evaluator, Term, Unextended, references
 from hvxdsl.asm.layout import local_address
-from hvxdsl.asm.packet import Member
+from hvxdsl.asm.member import Member
 from hvxdsl.asm.relocations import LOCAL_BRANCHES, data_relocation, is_pc_relative, operand_relocations
 from hvxdsl.asm.section import Alignment, Computed, Datum, PendingPacket, Section, pack_words
 from hvxdsl.errors import HvxError
@@ -45,15 +45,16 @@ def _gap(alignment: Alignment, size: int) -> bytes:
 
 
 def _out_of_reach(member: Member, operand: Operand, distance: int) -> HvxError:
-    source = member.source or member.instruction
+    source = member.source
+    away = f"the target of `{source}` is {distance} bytes away"
     if distance % 4:
-        return HvxError(f"the target of `{source}` is {distance} bytes away, which is no multiple of 4")
-    message = f"the target of `{source}` is {distance} bytes away, but it reaches {operand.minimum}..{operand.maximum}"
+        return HvxError(f"{away}, which is no multiple of 4")
+    message = f"{away}, but it reaches {operand.minimum}..{operand.maximum}"
     if not operand.extendable:
         return HvxError(
             message, hint="This branch takes no extender: compare into a predicate, and jump on that."
         )
-    if not getattr(source.values[-1 if source.form.is_branch else 0], "extends", True):
+    if any(isinstance(value, Unextended) for value in source.values):
         return HvxError(message, hint="Drop the # to allow an extender.")
     return HvxError(message, hint="Its packet has no room for an extender: move an instruction out.")
 

@@ -1,4 +1,4 @@
-"""What llvm-mc accepts although the manuals forbid it or leave it undefined. We give its bytes and a warning."""
+"""What llvm-mc accepts although the manuals forbid it. We give its bytes, and a warning."""
 
 from __future__ import annotations
 

@@ -16,10 +16,15 @@ from hvxdsl.asm.section import (
     pack_words,
 )
 from hvxdsl.errors import HvxError
-from hvxdsl.isa import Symbolic
+from hvxdsl.isa import Operand, Symbolic
 
 MAX_LAYOUT_PASSES = 1000
 _FARTHEST_BRANCH_BITS = 22
+
+
+def extends_unasked(operand: Operand) -> bool:
+    """Whether a target that only the linker knows gets an extender. A plain jump or call needs none."""
+    return operand.pc_relative and operand.extendable and len(operand.positions) < _FARTHEST_BRANCH_BITS
 
 
 def local_address(evaluator: Evaluator, term: Term, section: Section) -> int | None:
@@ -62,8 +67,7 @@ def _extend_far_branch(evaluator: Evaluator, section: Section, address: int, tai
             continue
         target = local_address(evaluator, evaluator.term(value), section)
         if target is None:
-            # The linker can reach a far function from a plain jump or call by itself.
-            is_far = len(operand.positions) < _FARTHEST_BRANCH_BITS
+            is_far = extends_unasked(operand)
         else:
             is_far = not operand.minimum <= target - address < -operand.minimum
         if is_far and tail.packet.extend(member):

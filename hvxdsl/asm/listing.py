@@ -23,7 +23,6 @@ class Text(Symbolic):
     """An expression as the listing shows it."""
 
     text: str
-    extends: bool = True  # type: ignore[misc]
 
     def __str__(self) -> str:
         return self.text

@@ -90,11 +90,11 @@ class Matcher:
         values: list[Value] = []
         given: list[Token] = []
         for slot, token, value in zip(pattern.slots, tokens, found, strict=True):
-            if slot.index == len(values):
+            if slot.number == len(values):
                 values.append(value)
                 given.append(token)
-            elif slot.index is not None and values[slot.index] != value:
-                name, first = spelling.operands[slot.index].name, given[slot.index].text
+            elif slot.number is not None and values[slot.number] != value:
+                name, first = spelling.operands[slot.number].name, given[slot.number].text
                 raise TextError(
                     token.column, f"{name} of `{spelling.syntax}` is {first}, so this must be too"
                 )
@@ -115,6 +115,10 @@ class Matcher:
                 values[index] = self._immediate(spelling, index, operand, values[index], token)
         if isinstance(spelling, Alias):
             instruction = expand(spelling, tuple(values), extended)
+            if not self._target.supports(instruction.form):
+                # llvm-mc forgets to ask for the audio feature of vdmpyw.
+                problem = unsupported(instruction.form, str(instruction), self._target)
+                self._scope.unit.diagnostics.warn(self._scope.where, problem.message, problem.hint)
         else:
             assert isinstance(spelling, Form)
             check_values(spelling, tuple(values), extended)

@@ -275,7 +275,7 @@ class Packet:
         return 4 * _word_count(self.members)
 
     def symbolic_operands(self) -> Iterator[tuple[int, Member, int]]:
-        """For each value that is not yet known: the index of its word, its member, and its operand's index."""
+        """For each value not yet known: the index of its word, its member, and its operand's index."""
         position = -1
         for member in self.members:
             position += 1 + member.extended

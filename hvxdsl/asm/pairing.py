@@ -85,7 +85,7 @@ def _takes(form: Form, values: tuple[Value, ...], extended: bool) -> bool:
 
 @cache
 def _patterns(name: str) -> list[tuple[Form, list[tuple[int, int]], bool, list[int]]]:
-    """Each half, the operands with a required value, whether the first two must agree, and those that it takes."""
+    """Each half, the operands that it fixes, whether the first two must agree, and those that it takes."""
     patterns = []
     for half_name, *letters in _HALVES[name]:
         half = table().forms[str(half_name)]

@@ -18,7 +18,7 @@ _WORD = re.compile(r"(?<![\w#])[a-z]\w*")
 class Slot(NamedTuple):
     """What may stand at one place of a shape: an operand, or something that the syntax fixes."""
 
-    index: int | None
+    number: int | None  # Which of the operands it is.
     operand: Operand | None
     registers: Mapping[str, int] | None  # The legal names. None for an immediate.
     constant: int | None = None
@@ -90,7 +90,7 @@ def vocabulary() -> dict[str, list[Spelling]]:
 
 @cache
 def _patterns_with(word: str | None) -> dict[str, list[Pattern]]:
-    """Cutting all 3,000 spellings would take longer than most files do, so they wait until a word needs them."""
+    """Cutting every spelling would take longer than most files do, so each waits for its word."""
     chosen = vocabulary()[word] if word else [each for each in spellings() if "(" not in each.syntax]
     patterns = defaultdict(list)
     for spelling in chosen:
@@ -103,7 +103,7 @@ def _patterns_with(word: str | None) -> dict[str, list[Pattern]]:
 
 
 def rarest_word(shape: str) -> str | None:
-    known = [word for word in shape.split() if word in vocabulary()]
+    known = [word for word in shape.split(" ") if word in vocabulary()]
     return min(known, key=lambda word: len(vocabulary()[word]), default=None)
 
 

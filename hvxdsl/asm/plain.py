@@ -1,7 +1,7 @@
 """The quick way to read an instruction that holds only plain registers and numbers, and perhaps a label.
 
-One regular expression finds the operands, and the text between them is the key to the patterns. Each operand's
-text then looks up its value and its bits. Anything unusual is left to `Matcher`, which gives every verdict and
+One regular expression finds the operands, and the text between them is the key to the patterns. Each
+operand's text then looks up its value and its bits. Anything unusual is left to `Matcher`, which gives every
 error, and which proves each key before it is used here.
 """
 
@@ -40,7 +40,8 @@ class _Reading:
     def __init__(self, pattern: Pattern, tables: list[_Table], arch: int) -> None:
         form = pattern.spelling if isinstance(pattern.spelling, Form) else None
         self.pattern, self.tables = pattern, tables
-        self.bits, self.profile = (form.bits, profile_of(form, arch)) if form else (0, None)
+        self.bits = form.bits if form else 0
+        self.profile = profile_of(form, arch) if form else None
         # Whether the slots are just the operands, and an extender is optional.
         self.is_direct = form is not None and len(tables) == len(form.operands) and not form.always_extended
 
@@ -60,9 +61,9 @@ class _Reading:
         spelling, slots = self.pattern
         values: list[int] = []
         for slot, value in zip(slots, found, strict=True):
-            if slot.index == len(values):
+            if slot.number == len(values):
                 values.append(value)
-            elif slot.index is not None and values[slot.index] != value:
+            elif slot.number is not None and values[slot.number] != value:
                 return None
         if isinstance(spelling, Alias):
             return expand(spelling, tuple(values), is_forced)
@@ -111,7 +112,7 @@ class PlainMatcher:
             code = sum(codes)
             if not reading.is_direct:
                 instruction = reading.instruction(values, code & _FORCED != 0)
-                return instruction and Member.of(instruction, self._target.arch)
+                return None if instruction is None else Member.of(instruction, self._target.arch)
             return Member(
                 Instruction(reading.pattern.spelling, values, code & _FORCED != 0),  # type: ignore[arg-type]
                 reading.profile,  # type: ignore[arg-type]
@@ -161,7 +162,8 @@ class PlainMatcher:
         return self._tables[key]
 
     def _is_simple(self, spelling: Spelling) -> bool:
-        return self._target.supports(spelling) and not (isinstance(spelling, Alias) and spelling.form is None)
+        form = spelling.form if isinstance(spelling, Alias) else spelling
+        return form is not None and self._target.supports(form) and self._target.supports(spelling)
 
     def remember(self, text: str, tokens: Sequence[Token], patterns: Sequence[Pattern]) -> None:
         """Learn the key of a statement that `Matcher` has read, if its operands are the ones that we find."""

@@ -117,9 +117,7 @@ def find_reference(named: str | None = None) -> Reference:
         path = shutil.which(named)
         reference = path and _identify(path)
         if not reference:
-            raise HvxError(
-                f"the assembler {named} {'does not know Hexagon' if path else 'was not found, or cannot be run'}"
-            )
+            raise HvxError(f"the assembler {named} {'does not know Hexagon' if path else 'was not found'}")
         return reference
     for reference in filter(None, map(_identify, filter(None, _sdk_programs()))):
         return reference

@@ -1,4 +1,4 @@
-"""Finds source text for a decoded packet: its instructions, in an order from which the same words come again."""
+"""Finds source for a decoded packet: its instructions, in an order that gives the same words again."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _is_far(instruction: Instruction) -> bool:
 
 
 def _spellings(instructions: Sequence[Instruction]) -> Iterator[tuple[list[Instruction], list[Instruction]]]:
-    """The instructions as they might have been written, with those of them whose extender came from layout."""
+    """The instructions as they might have been written, and those whose extender came from layout."""
     yield list(instructions), []
     late = [Instruction(each.form, each.values) if _is_far(each) else each for each in instructions]
     if late != list(instructions):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 from hvxdsl.asm import ObjectFile, assemble, assemble_file
@@ -51,7 +53,7 @@ def command(
     """
     suffix, target = suffix_of(output), Target(arch, **features)
     if file == "-":
-        text = click.get_binary_stream("stdin").read()
+        text = sys.stdin.buffer.read()
         result = assemble(text, target, name="<stdin>", include=include, define=define)
     else:
         result = assemble_file(file, target, include=include, define=define)

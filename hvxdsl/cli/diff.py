@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -47,7 +46,7 @@ def _compare_file(
 
 def _compare_kernel(name: str, reference: Reference, build: BuildOptions) -> int:
     library = build.build(resolve_kernel(name))
-    target = replace(build.target, arch=library.signature.arch)
+    target = Target(library.signature.arch, library.signature.ieee_fp)
     theirs = read_object(reference.assemble_text(library.assembly, target), _THEIR_OBJECT)
     text = next((section for section in theirs.sections if section.name == ".text"), None)
     if text is None:

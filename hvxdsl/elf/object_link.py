@@ -1,7 +1,8 @@
 """Links one object into a shared library.
 
-The code segment holds the code, the constants and a stub for each imported function. The writable segment holds
-the imports' words, the rest of the global offset table, and the data. Addresses here count from the code's start.
+The code segment holds the code, the constants and a stub for each imported function. The writable segment
+holds the imports' words, the rest of the global offset table, and the data. Addresses here count from the
+start of the code.
 """
 
 from __future__ import annotations
@@ -31,6 +32,8 @@ _TABLE_SYMBOL = "_GLOBAL_OFFSET_TABLE_"
 _STUB_BYTES = 16
 _STUB_REGISTER = 28  # The ABI leaves it to the code between a caller and its callee.
 _THREAD_LOCAL = re.compile(r"TPREL|GD_|LD_|IE_")
+_PLAIN_KINDS = (SHT_PROGBITS, SHT_NOBITS, SHT_NOTE)
+_USE_LLD = "Only a full linker can place them: write a .o, and link it with ld.lld."
 _USE_PIC = "Use add(pc,##symbol@PCREL) or symbol@GOT, or compile with -fPIC."
 
 
@@ -121,10 +124,12 @@ class _Linker:
             raise HvxError(
                 f"{owner.name} is aligned to {alignment} bytes, but a library can give at most {PAGE}"
             )
-        if isinstance(owner, ObjectSection) and content:
-            if owner.flags & SHF_TLS or owner.kind not in (SHT_PROGBITS, SHT_NOBITS, SHT_NOTE):
-                message = f"{owner.name} holds thread-local data or constructors, which only a full linker can place"
-                raise HvxError(message, hint="Write a .o, and link it with ld.lld.")
+        if (
+            isinstance(owner, ObjectSection)
+            and content
+            and (owner.flags & SHF_TLS or owner.kind not in _PLAIN_KINDS)
+        ):
+            raise HvxError(f"{owner.name} holds thread-local data or constructors", hint=_USE_LLD)
         self._image += bytes(-len(self._image) % alignment)
         self._starts[owner] = len(self._image)
         check_section_size("the library", len(self._image) + len(content))
@@ -146,8 +151,8 @@ class _Linker:
         kind, symbol, addend = relocation.kind, relocation.symbol, relocation.addend
         if _THREAD_LOCAL.search(kind) or kind.startswith("GPREL"):
             raise HvxError(
-                f"a library of ours has no small data or thread-local storage, so it cannot hold R_HEX_{kind}",
-                hint="Write a .o, and link it with ld.lld.",
+                f"R_HEX_{kind} needs small data or thread-local data",
+                hint=_USE_LLD,
             )
         if symbol is None or symbol.section == SHN_ABS:
             if "PCREL" in kind or "GOT" in kind:
@@ -165,9 +170,8 @@ class _Linker:
             is_stub = _is_import(symbol) and _is_branch(relocation)
             return (self._stubs[symbol.name] if is_stub else self._address(symbol)) + addend - place
         if kind != "32" or place < self._table:
-            raise HvxError(
-                f"the address of {symbol.name} is not known until the library is loaded", hint=_USE_PIC
-            )
+            name = f"a label in {symbol.name}" if symbol.kind == "SECTION" else symbol.name
+            raise HvxError(f"the address of {name} is not known until the library is loaded", hint=_USE_PIC)
         self._pointers.append(
             (place, symbol.name, addend)
             if _is_import(symbol)
@@ -225,5 +229,5 @@ def _slot_key(relocation: Relocation) -> tuple[ObjectSymbol | None, int]:
 
 
 def link_shared(source: ObjectFile, soname: str) -> bytes:
-    """Global symbols are exported, and undefined ones imported. Raises AssemblyError for what cannot be linked."""
+    """Global symbols are exported, and undefined ones imported."""
     return _Linker(source).link(soname)

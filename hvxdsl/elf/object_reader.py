@@ -1,4 +1,4 @@
-"""Reads a Hexagon ELF file for the disassembler and for `hvx diff`. Of a linked file, it reads only the code."""
+"""Reads a Hexagon ELF file for `hvx dis` and `hvx diff`. Of a linked file, it reads only the code."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _target(flags: int) -> Target:
 
 
 class _Reader:
-    """pyelftools finds the tables. Their many entries are unpacked here, which is fifty times as fast."""
+    """pyelftools finds the tables. Their many entries are unpacked here, which is much faster."""
 
     def __init__(self, content: bytes, elf: Any) -> None:
         self._content, self._elf = content, elf
@@ -120,7 +120,8 @@ class _Reader:
 
     def _read_segments(self) -> ObjectFile:
         """A library built with the SDK has no sections."""
-        sections, symbols = [], []
+        sections: list[ObjectSection] = []
+        symbols = []
         for segment in self._elf.iter_segments("PT_LOAD"):
             if segment["p_flags"] & P_FLAGS.PF_X:
                 content = self._bytes(segment["p_offset"], segment["p_filesz"])

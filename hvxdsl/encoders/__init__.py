@@ -1,4 +1,4 @@
-"""Exact instructions on physical registers: a typed function for each, and `Function` to put them together."""
+"""Exact instructions on physical registers: a typed function for each, and `Function` to join them."""
 
 from hvxdsl.encoders import hvx, scalar
 from hvxdsl.encoders.function import Function, PacketWarning

@@ -131,7 +131,7 @@ class Function:
     ) -> None:
         """Add a packet, which may end hardware loop 0, 1 or both. It is checked at once.
 
-        `location` says where it came from, for errors and `line_table`. `locations` has one for each instruction.
+        `location` is its source, for errors and `line_table`. `locations` has one for each instruction.
         """
         loops = _LOOPS.get(endloop) if isinstance(endloop, int | tuple | None) else None
         if loops is None or isinstance(endloop, bool):

@@ -1772,12 +1772,12 @@ def P_vdmpybsuacc_PP_sat(rxx: ScalarPair, rss: ScalarPair, rtt: ScalarPair) -> I
 
 
 def P_vdmpyw_PP(rdd: ScalarPair, rss: ScalarPair, rtt: ScalarPair) -> Instruction:
-    """`Rdd = vdmpyw(Rss,Rtt)`; needs audio."""
+    """`Rdd = vdmpyw(Rss,Rtt)`."""
     return _build("M7_vdmpy", rdd, rss, rtt)
 
 
 def P_vdmpywacc_PP(rxx: ScalarPair, rss: ScalarPair, rtt: ScalarPair) -> Instruction:
-    """`Rxx += vdmpyw(Rss,Rtt)`; needs audio."""
+    """`Rxx += vdmpyw(Rss,Rtt)`."""
     return _build("M7_vdmpy_acc", rxx, rss, rtt)
 
 

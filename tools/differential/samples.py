@@ -65,7 +65,7 @@ def every_spelling() -> list[Spelling]:
 
 
 def boundary_values(spelling: Spelling) -> Iterator[tuple[list[int], bool]]:
-    """(values, extended): all operands lowest, all highest, in turns, and the extendable one at its limits."""
+    """(values, extended): all operands lowest, all highest, in turns, and extended to the limits."""
 
     def pattern(is_high: Callable[[int], bool]) -> list[int]:
         def candidates(operand: Operand) -> Sequence[int]:

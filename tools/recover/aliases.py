@@ -96,13 +96,7 @@ def _resolve(record: Record, table: Table) -> Record | None:
         if index is not None and operand.file is None:
             keys = ("minimum", "maximum", "step", "extendable")
             record["operands"][index] |= {key: getattr(operand, key) for key in keys}
-    return {
-        **record,
-        "form": form.name,
-        "sources": sources,
-        "first_arch": form.first_arch,
-        "feature": form.feature,
-    }
+    return {**record, "form": form.name, "sources": sources}
 
 
 def resolve_aliases(records: list[Record], table: Table) -> list[Record]:

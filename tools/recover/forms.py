@@ -13,11 +13,14 @@ from tools.recover.names import encoder_name
 from tools.recover.operands import Record, flag, make_signed, recover_operands
 
 # LLVM's instruction types, in the order of its enumeration.
-_KINDS = """ALU32_2op ALU32_3op ALU32_ADDI ALU64 CJ CR CVI_4SLOT_MPY CVI_GATHER CVI_GATHER_DV CVI_GATHER_RST
-    CVI_HIST CVI_SCATTER CVI_SCATTER_DV CVI_SCATTER_NEW_RST CVI_SCATTER_NEW_ST CVI_SCATTER_RST CVI_VA CVI_VA_DV
-    CVI_VM_LD CVI_VM_NEW_ST CVI_VM_ST CVI_VM_STU CVI_VM_TMP_LD CVI_VM_VP_LDU CVI_VP CVI_VP_VS CVI_VS CVI_VS_VX
-    CVI_VX CVI_VX_DV CVI_VX_LATE CVI_ZW DUPLEX ENDLOOP EXTENDER J LD M MAPPING NCJ PSEUDO ST SUBINSN S_2op S_3op
-    - - V2LDST V4LDST""".split()  # noqa: SIM905
+_KIND_NAMES = """
+    ALU32_2op ALU32_3op ALU32_ADDI ALU64 CJ CR CVI_4SLOT_MPY CVI_GATHER CVI_GATHER_DV CVI_GATHER_RST
+    CVI_HIST CVI_SCATTER CVI_SCATTER_DV CVI_SCATTER_NEW_RST CVI_SCATTER_NEW_ST CVI_SCATTER_RST CVI_VA
+    CVI_VA_DV CVI_VM_LD CVI_VM_NEW_ST CVI_VM_ST CVI_VM_STU CVI_VM_TMP_LD CVI_VM_VP_LDU CVI_VP CVI_VP_VS
+    CVI_VS CVI_VS_VX CVI_VX CVI_VX_DV CVI_VX_LATE CVI_ZW DUPLEX ENDLOOP EXTENDER J LD M MAPPING NCJ PSEUDO
+    ST SUBINSN S_2op S_3op - - V2LDST V4LDST
+"""
+_KINDS = _KIND_NAMES.split()
 # Each trait's bit in LLVM's target-specific flags.
 _TRAITS = {
     "solo": 7,
@@ -112,7 +115,7 @@ def statement(record: Record, values: list[int] | None = None) -> str:
 
 
 def _has_text(record: Record) -> bool:
-    return record["kind"] not in ("CJ", "SUBINSN") and record["name"] not in _UNPARSED
+    return record.get("kind") not in ("CJ", "SUBINSN") and record["name"] not in _UNPARSED
 
 
 def in_packet(record: Record, values: list[int]) -> str:
@@ -130,7 +133,7 @@ def _register_near(operand: Record, number: int) -> int:
 
 
 def find_signed_immediates(records: list[Record]) -> None:
-    """The encoder shows a field's bits but not its sign, so see what the disassembler makes of its top bit."""
+    """The encoder shows a field's bits but not its sign, so ask the disassembler about its top bit."""
     probes = []
     for record in records:
         operands = record["operands"]

@@ -164,7 +164,7 @@ class Sections:
         key = name, group, linked, unique
         if key not in self._known:
             section = Section(name, kind, flags | given, entry_size)
-            section.group, section.linked = group and (group, is_comdat), linked
+            section.group, section.linked = (group, is_comdat) if group else None, linked
             self._known[key] = self._scope.add_section(section)
         section = self._known[key]
         if (given or call.has(1)) and (section.kind, section.flags) != (kind, flags | given):
