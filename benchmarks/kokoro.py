@@ -23,9 +23,6 @@ from hvxdsl.sim import Machine
 from hvxdsl.verification import generate_inputs
 from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
 
-# Every group of output channels costs a convolution's peer the same, so its knobs are ranked on a few.
-RANKING_CHANNELS = 4
-
 
 @dataclass
 class Case:
@@ -111,7 +108,7 @@ class Contest:
         ):
             return None
         clang = shutil.which("clang-22") or sys.exit("this benchmark needs clang-22")
-        best = min(PEERS[name].settings, key=functools.partial(self._ranking_cycles, clang))
+        best = min(PEERS[name].settings, key=functools.partial(self._peer_cycles, clang))
         code = compile_peer(clang, name, self.parameters, best)
         result, y = run_peer(code, name, self.parameters, self.inputs, self.expected.shape, cache_model=True)
         self._check("the peer", y)
@@ -120,14 +117,11 @@ class Contest:
             result.cycles, result.miss_bytes
         )
 
-    def _ranking_cycles(self, clang: str, setting: dict[str, int]) -> float:
-        name, parameters = self.case.kernel, dict(self.parameters)
-        if "out_channels" in parameters:
-            parameters["out_channels"] = RANKING_CHANNELS
-        if parameters.get("stride", 4) % setting.get("tile_o", 1):
+    def _peer_cycles(self, clang: str, setting: dict[str, int]) -> float:
+        if self.parameters.get("stride", 4) % setting.get("tile_o", 1):
             return np.inf
-        code = compile_peer(clang, name, parameters, setting)
-        return run_peer(code, name, parameters, self.inputs, self.expected.shape)[0].cycles
+        code = compile_peer(clang, self.case.kernel, self.parameters, setting)
+        return run_peer(code, self.case.kernel, self.parameters, self.inputs, self.expected.shape)[0].cycles
 
     def _check(self, who: str, output: Array) -> None:
         if not self.tolerance.admits(difference := Difference.between(output, self.expected)):
