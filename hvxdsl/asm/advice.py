@@ -20,7 +20,8 @@ def _listed(patterns: Sequence[Pattern]) -> str:
     return ", ".join(syntaxes[:_SHOWN_FORMS])
 
 
-def unknown_shape(text: str, shape: str) -> TextError:
+def unknown_shape(text: str, shape: str, suggests: bool) -> TextError:
+    """Suggestions are slow, so a file that is no assembly at all soon gets none."""
     text = text.rstrip(" \t\v")
     if text.startswith(":"):
         return TextError(0, f"`{text[:_LONGEST]}` must follow its packet's `}}` on the same line")
@@ -38,7 +39,7 @@ def unknown_shape(text: str, shape: str) -> TextError:
         follows = words[index - 1] if index else ""
         is_called = words[index + 1 : index + 2] in (["("], ["."]) or follows in ("", ".", ":")
         close = difflib.get_close_matches(
-            word[:_LONGEST], vocabulary(), n=3, cutoff=0.6 if is_called else 0.8
+            word[:_LONGEST], vocabulary() if suggests else (), n=3, cutoff=0.6 if is_called else 0.8
         )
         close.sort(key=lambda each: not each.startswith(word))
         if word[0].isdigit() and follows not in ("<", ">"):
@@ -51,7 +52,7 @@ def unknown_shape(text: str, shape: str) -> TextError:
             )
         hint = f"Did you mean {' or '.join(f'`{each}`' for each in close)}?" if close else None
         return TextError(column, f"unknown {'mnemonic' if is_called else 'name'} `{word[:_LONGEST]}`", hint)
-    shapes = neighbours(shape)
+    shapes = neighbours(shape) if suggests else {}
     close = difflib.get_close_matches(shape[: 2 * _LONGEST], shapes, n=_SHOWN_FORMS, cutoff=0.6)
     hint = (
         f"The closest forms are {_listed([each for key in close for each in shapes[key]])}."

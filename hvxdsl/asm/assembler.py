@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hvxdsl.asm import pseudo
-from hvxdsl.asm.diagnostics import Where
+from hvxdsl.asm.diagnostics import Diagnostics, LimitError, Where
 from hvxdsl.asm.directives.base import Call, handlers
 from hvxdsl.asm.directives.data import INTEGER_SIZES, Data
 from hvxdsl.asm.directives.frames import Frames
@@ -27,7 +27,7 @@ from hvxdsl.asm.reader import FIRST_WORD, READER_DIRECTIVES, Reader
 from hvxdsl.asm.rules import PacketError
 from hvxdsl.asm.scope import Scope
 from hvxdsl.asm.source import CLOSE, LABEL, NAME, OPEN, OTHER, File, Source, decode_text
-from hvxdsl.asm.syntax import TextError, parse_assignment, parse_expression, unquote
+from hvxdsl.asm.syntax import parse_assignment, parse_expression, unquote
 from hvxdsl.asm.unit import Unit
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
@@ -111,18 +111,16 @@ class _Assembler:
     def _instruction(self, text: str) -> Instruction | None:
         """None for a statement that looks like an instruction, but adds none."""
         upper, self._extender = self._extender, None
-        try:
-            instruction = self._matcher.match(text)
-        except TextError:
-            if _is_assignment(text):
-                self._assign(text)
-                return None
-            if self._opened is not None and upper is None and (match := pseudo.EXTENDER.fullmatch(text)):
-                self._extender = self.scope.constant(parse_expression(match[1].strip()))
-                return None
-            if (match := pseudo.LITERAL_LOAD.fullmatch(text)) is None:
-                raise
-            instruction = pseudo.load_literal(match, self.scope, self._sections)
+        if _is_assignment(text):
+            self._assign(text)
+            return None
+        if self._opened is not None and upper is None and (match := pseudo.EXTENDER.fullmatch(text)):
+            self._extender = self.scope.constant(parse_expression(match[1].strip()))
+            return None
+        literal = pseudo.LITERAL_LOAD.fullmatch(text)
+        instruction = (
+            pseudo.load_literal(literal, self.scope, self._sections) if literal else self._matcher.match(text)
+        )
         return instruction if upper is None else pseudo.apply_extender(upper, instruction)
 
     def _assign(self, text: str) -> None:
@@ -214,6 +212,10 @@ def assemble(
     `include` lists folders for `.include` and `.incbin`, and `define` gives constants.
     """
     file = File(name, decode_text(text) if isinstance(text, bytes) else text)
+    if "\0" in file.text:
+        Diagnostics().error(
+            (file, file.text.index("\0")), LimitError("this is no text file: it holds a zero byte")
+        )
     assembler = _Assembler(file, target or Target(), [Path(), *map(Path, include)])
     for symbol, value in (define or {}).items():
         assembler.scope.assign(symbol, value)

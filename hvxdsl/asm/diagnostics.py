@@ -7,7 +7,8 @@ from typing import Protocol
 
 from hvxdsl.errors import HvxError, Location
 
-MAX_ERRORS = 1000
+MAX_ERRORS = 100_000
+_MOST_ECHOES = 1000  # Of errors that have been reported already, as in a repeat.
 _EXCERPT_WIDTH = 160
 
 
@@ -80,7 +81,7 @@ class LimitError(HvxError):
 class Diagnostics:
     def __init__(self) -> None:
         self._found: dict[Diagnostic, None] = {}
-        self._errors = 0
+        self._errors = self._echoes = 0
 
     def _add(self, severity: str, where: Where, message: str, hint: str | None) -> None:
         self._found[Diagnostic(severity, message, hint, excerpt_of(where))] = None
@@ -91,11 +92,14 @@ class Diagnostics:
     def error(self, where: Where, error: HvxError) -> None:
         if isinstance(error, AssemblyError):
             raise error
+        known = len(self._found)
         self._add("error", where, error.message, error.hint)
         self._errors += 1
-        if self._errors == MAX_ERRORS:
-            self._add("error", where, f"stopping after {MAX_ERRORS} errors", None)
-        if self._errors == MAX_ERRORS or isinstance(error, LimitError):
+        self._echoes += len(self._found) == known
+        is_enough = self._errors == MAX_ERRORS or self._echoes == _MOST_ECHOES
+        if is_enough:
+            self._add("error", where, f"stopping after {self._errors:,} errors", None)
+        if is_enough or isinstance(error, LimitError):
             self.raise_errors()
 
     def raise_errors(self) -> None:

@@ -21,6 +21,7 @@ from hvxdsl.isa import Alias, Form, Instruction, Operand, Spelling, Symbolic, Va
 from hvxdsl.isa.instruction import OperandError, check_values, describe_operand
 
 _BARE_CONDITION = re.compile(r"^if ((?:! )?\$(?: \. new)?) ")
+_MOST_SUGGESTIONS = 1000
 _HALVES = {"A2_tfril": "lo", "A2_tfrih": "hi"}
 
 
@@ -34,6 +35,7 @@ class Matcher:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._target = scope.unit.target
+        self._unknown = 0
         self._plain = PlainMatcher(scope)
         self.match_plain = self._plain.match
 
@@ -45,7 +47,8 @@ class Matcher:
         elif patterns := patterns_of(_BARE_CONDITION.sub(r"if ( \1 ) ", shape)):
             self._scope.unit.diagnostics.warn(self._scope.where, "a condition should be in parentheses")
         else:
-            raise advice.unknown_shape(text, shape)
+            self._unknown += 1
+            raise advice.unknown_shape(text, shape, self._unknown <= _MOST_SUGGESTIONS)
         return self._match_any(text, patterns, tokens)
 
     def _evaluate(self, text: str, token: Token) -> Value:

@@ -13,7 +13,7 @@ from hvxdsl.asm.syntax import parse_expression
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, table
 
-LITERAL_LOAD = re.compile(r"([\w: \t]+)=\s*const(32|64)\s*\(\s*#(.*)\)\s*", re.IGNORECASE | re.DOTALL)
+LITERAL_LOAD = re.compile(r"([\w: \t]{1,20})=\s*const(32|64)\s*\(\s*#(.*)\)\s*", re.IGNORECASE | re.DOTALL)
 EXTENDER = re.compile(r"immext\s*\(\s*#(.*)\)\s*", re.IGNORECASE | re.DOTALL)
 
 

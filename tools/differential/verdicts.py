@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hvxdsl.asm import AssemblyError, assemble
-from hvxdsl.asm.diagnostics import MAX_ERRORS
 from hvxdsl.isa import Target
 
 Verdict = bytes | str  # The bytes, or the error.
 CRASH = "llvm-mc crashed"
 _LINES_PER_PACKET = 4
-_BATCH = MAX_ERRORS // 5
 
 
 def theirs(program: str, packets: Sequence[str], target: Target) -> list[Verdict]:
@@ -43,7 +41,7 @@ def _until_crash(program: str, packets: Sequence[str], target: Target) -> list[V
     ]
 
 
-def _our_batch(packets: Sequence[str], target: Target) -> list[Verdict]:
+def ours(packets: Sequence[str], target: Target) -> list[Verdict]:
     errors: dict[int, str] = {}
     try:
         result = assemble("\n".join(packets), target)
@@ -57,11 +55,6 @@ def _our_batch(packets: Sequence[str], target: Target) -> list[Verdict]:
     starts = [offset for offset, _ in result.sections[0].packets]
     accepted = (result.text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
     return [errors.get(index) or next(accepted) for index in range(len(packets))]
-
-
-def ours(packets: Sequence[str], target: Target) -> list[Verdict]:
-    batches = (packets[start : start + _BATCH] for start in range(0, len(packets), _BATCH))
-    return [verdict for batch in batches for verdict in _our_batch(batch, target)]
 
 
 @dataclass(frozen=True)
