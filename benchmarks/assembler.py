@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hvxdsl.asm.reference import find_reference
 from hvxdsl.isa import Target
-from tools.differential.samples import random_packet
+from tools.differential.samples import every_spelling, packet_of, random_packet, random_values
 from tools.differential.verdicts import ours
 
 GOAL = 2.0
@@ -29,17 +29,17 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+def _legal(packets: list[str]) -> list[str]:
+    verdicts = ours(packets, Target())
+    return [packet for packet, verdict in zip(packets, verdicts, strict=True) if isinstance(verdict, bytes)]
+
+
 def _legal_packets(rng: random.Random) -> Iterator[str]:
     while True:
-        packets = [random_packet(rng, Target()) for _ in range(1000)]
-        yield from (
-            packet
-            for packet, verdict in zip(packets, ours(packets, Target()), strict=True)
-            if isinstance(verdict, bytes)
-        )
+        yield from _legal([random_packet(rng, Target()) for _ in range(1000)])
 
 
-def varied_program(instructions: int) -> str:
+def crowded_packets(instructions: int) -> str:
     """Random legal packets over the whole instruction set, laid out as a compiler's are."""
     rng = random.Random(0)
     packets = _legal_packets(rng)
@@ -58,8 +58,21 @@ def varied_program(instructions: int) -> str:
     return "\n".join(lines) + "\n"
 
 
-def measure(command: list[str]) -> Cost:
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+def single_instructions(count: int) -> str:
+    """One instruction on each line, evenly over the forms that can stand alone, with random operands."""
+    rng = random.Random(0)
+    spellings = [each for each in every_spelling() if Target().supports(each) and ".new" not in each.syntax]
+    lines: list[str] = []
+    while len(lines) < count:
+        packets = [packet_of(each, *random_values(each, rng)) for each in rng.choices(spellings, k=1000)]
+        lines += [packet[2:-2] for packet in _legal(packets) if ";" not in packet]
+    return "\n".join(lines[:count]) + "\n"
+
+
+def measure(command: list[str], cache: str) -> Cost:
+    # An installed package has its bytecode cached, whatever this environment says.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
@@ -78,7 +91,8 @@ def race(program: str, text: str, repeats: int) -> tuple[Cost, Cost]:
             [sys.executable, "-m", "hvxdsl", "asm", source, "-o", our_object],
             [program, *Target().llvm_options, "-filetype=obj", source, "-o", their_object],
         )
-        runs = [[measure(command) for command in commands] for _ in range(repeats)]
+        measure([sys.executable, "-m", "hvxdsl", "asm", "--help"], directory)
+        runs = [[measure(command, directory) for command in commands] for _ in range(repeats)]
         if Path(our_object).read_bytes() != Path(their_object).read_bytes():
             raise SystemExit("the two objects differ")
     return min(run[0] for run in runs), min(run[1] for run in runs)
@@ -91,19 +105,19 @@ def main() -> int:
     arguments = parser.parse_args()
     reference = find_reference()
     print(f"Peer: {reference}. CPU seconds and peak memory.")
-    text = varied_program(arguments.instructions)
-    our_cost, their_cost = race(reference.path, text, repeats=3)
-    rows = [(arguments.instructions, our_cost, their_cost)]
-    if arguments.tenfold:
-        larger = "".join(text.replace("function", f"copy{copy}_") for copy in range(10))
-        rows.append((10 * arguments.instructions, *race(reference.path, larger, repeats=1)))
-    for count, mine, other in rows:
-        print(
-            f"{count:>9,} instructions: hvx asm {mine.seconds:.2f} s, {mine.megabytes:.0f} MB; "
-            f"llvm-mc {other.seconds:.2f} s, {other.megabytes:.0f} MB; "
-            f"{mine.seconds / other.seconds:.2f}x its time"
-        )
-    return 0 if our_cost.seconds <= GOAL * their_cost.seconds else 1
+    ratios = []
+    for title, make in (("single instructions", single_instructions), ("crowded packets", crowded_packets)):
+        text = make(arguments.instructions)
+        for copies in (1, 10)[: 1 + arguments.tenfold]:
+            whole = "".join(text.replace("function", f"function{copy}_") for copy in range(copies))
+            mine, other = race(reference.path, whole, repeats=3 if copies == 1 else 1)
+            ratios.append(mine.seconds / other.seconds)
+            print(
+                f"{copies * arguments.instructions:>9,} in {title}: "
+                f"hvx asm {mine.seconds:.2f} s, {mine.megabytes:.0f} MB; "
+                f"llvm-mc {other.seconds:.2f} s, {other.megabytes:.0f} MB; {ratios[-1]:.2f}x its time"
+            )
+    return 0 if max(ratios) <= GOAL else 1
 
 
 if __name__ == "__main__":

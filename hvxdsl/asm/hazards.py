@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from hvxdsl.asm.rules import USR, condition, new_register, registers, writes
 from hvxdsl.isa import VTMP, Form, Instruction
@@ -37,10 +38,6 @@ def _vector_hazards(instruction: Instruction, others: list[Instruction]) -> Iter
         for other in readers if form.is_tmp else ():
             if "accumulates" in other.form.traits and not results.isdisjoint(writes(other)):
                 yield f"feeds the accumulator of `{other}`, which the manual forbids"
-    for base in (register for register in writes(instruction) if form.is_tmp and register[0] == "R"):
-        for other in others:
-            if base in writes(other) and _may_coincide(instruction, other):
-                yield f"and `{other}` both write {register_name(*base)}, which raises an exception"
     stored = [new_register(other) for other in others if other.form.new_operand is not None]
     if "VTMP" in form.implicit_writes and ("V", VTMP) not in stored:
         yield "needs `vmem(...) = vtmp.new` in its packet, or it gathers to nowhere"
@@ -62,11 +59,26 @@ def _scalar_hazards(instruction: Instruction, others: list[Instruction]) -> Iter
                 yield f"shares its packet with `{other}`, which also writes usr"
 
 
-def hazards(packet: Sequence[Instruction]) -> Iterator[Hazard]:
-    for index, instruction in enumerate(packet):
+def hazards(packet: Sequence[Instruction], suspects: Sequence[int]) -> Iterator[Hazard]:
+    for index in suspects:
+        instruction = packet[index]
         find = _vector_hazards if instruction.form.is_hvx else _scalar_hazards
         for text in find(instruction, [*packet[:index], *packet[index + 1 :]]):
             yield instruction, f"`{instruction}` {text}"
+
+
+def shared_results(packet: Sequence[Instruction]) -> Iterator[Hazard]:
+    """Writes under unrelated conditions, and any write of the base that a .tmp load updates."""
+    for first, second in combinations(packet, 2):
+        for file, number in sorted(set(writes(first)) & set(writes(second))):
+            is_temporary = file == "V" and (first.form.is_tmp or second.form.is_tmp)
+            if file != "P" and not is_temporary and _may_coincide(first, second):
+                name = register_name(file, number)
+                yield (
+                    second,
+                    f"`{first}` and `{second}` both write {name}: if both run, that raises an exception",
+                )
+                break
 
 
 def pipelined_loop_hazards(last_packet: Sequence[Instruction]) -> Iterator[Hazard]:

@@ -11,9 +11,8 @@ from hvxdsl.asm.shuffle import Needs, needs_of
 from hvxdsl.isa import Form, Instruction, Operand
 
 # Which of the slower steps a packet needs because of a member. Most packets need none.
-CHECK_ALL, CHECK_COMPANY, CHECK_HAZARDS, NEW_PREDICATE, NEW_VALUE, MAY_JOIN, SYMBOLIC = (
-    1 << bit for bit in range(7)
-)
+CHECK_ALL, CHECK_COMPANY, CHECK_HAZARDS, NEW_PREDICATE, NEW_VALUE, MAY_JOIN, SYMBOLIC = 1, 2, 4, 8, 16, 32, 64
+SHARED_RESULT = 128
 # These two are counted, as it takes two to matter.
 ONE_BRANCH, ONE_HALF = 1 << 8, 1 << 12
 
@@ -95,6 +94,13 @@ class Member:
         member = cls(instruction, profile, word, extender[0] if extender else None, writes)
         member.steps |= steps
         return member
+
+    def copy(self) -> Member:
+        twin = Member.__new__(Member)
+        twin.instruction, twin.source, twin.low = self.instruction, self.source, self.low
+        twin.needs, twin.steps, twin.writes = self.needs, self.steps, self.writes
+        twin.word, twin.extender = self.word, self.extender
+        return twin
 
     @property
     def extended(self) -> bool:

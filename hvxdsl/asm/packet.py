@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from hvxdsl.asm import pairing
 from hvxdsl.asm.decode import MAX_WORDS, new_value
-from hvxdsl.asm.hazards import Hazard, hazards, reordered_accesses
+from hvxdsl.asm.hazards import Hazard, hazards, reordered_accesses, shared_results
 from hvxdsl.asm.member import (
     CHECK_ALL,
     CHECK_COMPANY,
@@ -18,6 +18,7 @@ from hvxdsl.asm.member import (
     NEW_VALUE,
     ONE_BRANCH,
     ONE_HALF,
+    SHARED_RESULT,
     SYMBOLIC,
     Member,
     register_mask,
@@ -36,7 +37,7 @@ from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_ENDLOOP, PARSE_LAST, PARSE_MORE
 
 NO_LOOP = (False, False)
-_STEP_BITS, _COUNT_BITS = ONE_BRANCH - 1, 0xF
+_COUNTED, _COUNT_BITS = ONE_BRANCH | ONE_HALF, 0xF
 _MOST_INSTRUCTIONS = 8  # Two compounds and a duplex would make four words of seven.
 _PIPE_NAMES: dict[tuple[int, ...], str] = {
     (PERMUTE,): "the permute pipe",
@@ -98,12 +99,8 @@ class Packet:
         loops: tuple[bool, bool] = NO_LOOP,
         keeps_memory_order: bool = False,
     ) -> None:
-        self.members, self.arch, self.loops, self.keeps_memory_order = (
-            members,
-            arch,
-            loops,
-            keeps_memory_order,
-        )
+        self.members, self.arch, self.loops = members, arch, loops
+        self.keeps_memory_order = keeps_memory_order
         self.hazards: Sequence[Hazard] = ()
         if len(members) > _MOST_INSTRUCTIONS:
             raise PacketError(
@@ -111,8 +108,10 @@ class Packet:
             )
         steps = counts = written = 0
         for member in members:
-            steps |= member.steps | CHECK_ALL * (written & member.writes != 0)
-            counts += member.steps & ~_STEP_BITS
+            steps |= member.steps
+            counts += member.steps & _COUNTED
+            if written & member.writes:
+                steps |= CHECK_ALL | SHARED_RESULT
             written |= member.writes
         self.steps = steps
         has_loop = loops != NO_LOOP
@@ -145,10 +144,6 @@ class Packet:
             [Member.of(instruction, arch) for instruction in instructions], arch, loops, keeps_memory_order
         )
 
-    @property
-    def is_symbolic(self) -> bool:
-        return bool(self.steps & SYMBOLIC)
-
     def _check_registers(self, written: int) -> None:
         members = self.members
         is_doubtful = self.steps & CHECK_ALL
@@ -164,7 +159,10 @@ class Packet:
                     member.instruction, [each.instruction for each in members if each.writes & mask]
                 )
         if self.steps & CHECK_HAZARDS:
-            self.hazards = list(hazards([member.instruction for member in members]))
+            suspects = [index for index, member in enumerate(members) if member.steps & CHECK_HAZARDS]
+            self.hazards = list(hazards([member.instruction for member in members], suspects))
+        if self.steps & SHARED_RESULT:
+            self.hazards = [*self.hazards, *shared_results([member.instruction for member in members])]
 
     def _check_company(self) -> None:
         instructions = [(member.source, member.instruction.form) for member in self.members]
@@ -221,7 +219,10 @@ class Packet:
             if not jump.steps & MAY_JOIN:
                 continue
             for partner in members:
-                both = None if partner.extended else pairing.compound(partner.instruction, jump.instruction)
+                is_candidate = (
+                    partner.instruction.form.name in pairing.COMPOUND_PARTNERS and not partner.extended
+                )
+                both = pairing.compound(partner.instruction, jump.instruction) if is_candidate else None
                 if both is not None:
                     joined = Member.of(both, self.arch)
                     joined.source = jump.source
@@ -235,7 +236,7 @@ class Packet:
         halves = []
         position = 0
         for member in members:
-            position += 1 + member.extended
+            position += 1 + (member.extender is not None)
             if member.steps & ONE_HALF and (half := pairing.duplex_half(member.instruction, member.extended)):
                 halves.append((position, member, half))
         found = []
@@ -251,7 +252,7 @@ class Packet:
     def _with_duplex(self, members: list[Member]) -> list[Member]:
         candidates = self._duplex_candidates(members)
         for high, high_half, low, low_half in reversed(candidates):
-            duplex = copy(high)
+            duplex = high.copy()
             duplex.instruction, duplex.low = high_half, low_half
             duplex.needs = duplex_needs(high.needs.is_branch or low.needs.is_branch)
             paired = self._shuffled([duplex if each is high else each for each in members if each is not low])
@@ -285,7 +286,7 @@ class Packet:
 
     def copy(self) -> Packet:
         twin = copy(self)
-        twin.members = [copy(member) if member.steps & SYMBOLIC else member for member in self.members]
+        twin.members = [member.copy() if member.steps & SYMBOLIC else member for member in self.members]
         return twin
 
     def extend(self, member: Member) -> bool:

@@ -70,6 +70,7 @@ _CONDITIONAL_JUMPS = {
     "J2_jumptnewpt": "tp{}_jump_t",
     "J2_jumpfnewpt": "fp{}_jump_t",
 }
+COMPOUND_PARTNERS = frozenset({"A2_tfr", "A2_tfrsi", *_COMPARES})
 COMPOUND_JUMPS = frozenset({"J2_jump", *_CONDITIONAL_JUMPS})
 
 

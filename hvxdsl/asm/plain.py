@@ -20,8 +20,11 @@ from hvxdsl.asm.source import NAME
 from hvxdsl.isa import Alias, Form, Instruction, Operand, Spelling, expand
 from hvxdsl.isa.instruction import extender_word
 
+# It begins with one character class, to which the engine can skip. Then comes a number, or a register.
 _OPERAND = re.compile(
-    r"(\b(?:[rvpqmc]\d+(?::\d+)?|sp|fp|lr)\b|##?-?(?:0x[0-9a-f]{1,8}|[1-9]\d{0,9}|0)\b)", re.ASCII
+    r"([#rvpqmcgsfl](?:(?<=#)#?-?(?:0x[0-9a-f]{1,8}|[1-9]\d{0,9}|0)"
+    r"|(?<![\w#].)(?<!#)(?:\d+(?::\d+)?|(?<=[sf])p|(?<=l)r))\b)",
+    re.ASCII,
 )
 _TARGET = re.compile(
     rf"(?:(?:jump(?::n?t)?|call)[ \t]+|loop[01]\()(?:({NAME})|(-?\d\w*))(?=\s*(?:,|$))", re.ASCII
@@ -30,6 +33,9 @@ _TARGET = re.compile(
 _WORD, _EXTENDER_SHIFT, _HAS_EXTENDER, _FORCED, _MASK_SHIFT = 0xFFFF_FFFF, 32, 1 << 64, 1 << 65, 66
 
 _Table = dict[str, tuple[int, int]]  # From an operand's text to its value and its code.
+
+
+_look_up = dict.get
 
 
 class _Reading:
@@ -79,7 +85,9 @@ def _immediate(operand: Operand, text: str) -> tuple[int, int] | None:
     value, is_forced = int(text.lstrip("#"), 0), text[1] == "#"
     if not is_forced and operand.holds(value):
         return value, operand.scatter(value // operand.step)
-    if not operand.extendable or operand.pc_relative or not -(1 << 31) <= value < 1 << 32:
+    if not operand.extendable or not -(1 << 31) <= value < 1 << 32:
+        return None
+    if operand.pc_relative and (not is_forced or value % 4 or value >= 1 << 31):
         return None
     value = operand.wrap(value)
     if not is_forced and operand.minimum <= value < operand.maximum + operand.step:
@@ -103,12 +111,12 @@ class PlainMatcher:
             return self._branch(text)
         texts = parts[1::2]
         for reading in readings:
-            entries: list[Any] = list(map(dict.get, reading.tables, texts))
+            entries: list[Any] = list(map(_look_up, reading.tables, texts))
             if None in entries:
                 if texts[entries.index(None)][0] != "#" or not reading.learn(texts):
                     continue
-                entries = list(map(dict.get, reading.tables, texts))
-            values, codes = zip(*entries, strict=True) if entries else ((), ())
+                entries = list(map(_look_up, reading.tables, texts))
+            values, codes = zip(*entries) if entries else ((), ())  # noqa: B905
             code = sum(codes)
             if not reading.is_direct:
                 instruction = reading.instruction(values, code & _FORCED != 0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from hvxdsl.asm.diagnostics import LimitError, Where
 from hvxdsl.asm.expression import Symbol
+from hvxdsl.asm.member import SYMBOLIC
 from hvxdsl.asm.packet import Packet
 from hvxdsl.isa import Value
 
@@ -132,15 +133,17 @@ class Section:
         self._end_fragment(Computed(value, render, where))
 
     def add_packet(self, packet: Packet, where: Where) -> None:
-        content = pack_words(packet.words())
-        self.reserve(len(content))
+        words = packet.words()
+        self.size += 4 * len(words)
+        if self.size > MAX_SECTION_BYTES:
+            check_section_size(self.name, self.size)
         fragment = self._chain[-1]
         self.packets.append((fragment, len(fragment.data), where))
-        if packet.is_symbolic:
+        if packet.steps & SYMBOLIC:
             self._last_packet = None
             self._end_fragment(PendingPacket(packet, where))
         else:
-            fragment.data += content
+            fragment.data += _WORDS[len(words)].pack(*words)
             self._last_packet = fragment, packet
 
     def align(self, boundary: int, where: Where, fill: bytes | None = None, limit: int = 0) -> None:

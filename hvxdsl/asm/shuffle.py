@@ -125,9 +125,6 @@ def _pipe_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
 
 
 def _memory_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
-    if len([needs for needs in packet if needs.access or needs.is_duplex]) < 2:
-        return None
-
     def members(access: str) -> tuple[int, ...]:
         return tuple(index for index, needs in enumerate(packet) if needs.access == access)
 
@@ -150,8 +147,6 @@ def _memory_conflict(packet: tuple[Needs, ...]) -> Conflict | None:
 def _order_memory(packet: tuple[Needs, ...], slots: list[int], keep_order: bool) -> Conflict | None:
     """Narrow the slots so that stores, and under `:mem_noshuf` loads, happen in source order."""
     accesses = [needs.access for needs in packet if needs.access]
-    if not accesses:
-        return None
     loads = accesses.count("load") + accesses.count("memop")
     stores = accesses.count("store") + accesses.count("memop")
     stores_are_free = not any(needs.access == "store" and needs.needs_slot0 for needs in packet)
@@ -206,10 +201,14 @@ def shuffle(
 ) -> tuple[int, ...] | Conflict:
     """The indices of the instructions in the order of their words, or why there is none.
 
-    Each further round shuffles the result of the last.
+    Each further round shuffles the result of the last, which matters only if two members reach memory.
     """
     order = _shuffle_once(packet, keep_memory_order)
-    if rounds == 1 or isinstance(order, Conflict) or order == (0, 1, 2, 3)[: len(order)]:
+    if (
+        rounds == 1
+        or isinstance(order, Conflict)
+        or sum([needs.loads or needs.stores for needs in packet]) < 2
+    ):
         return order
     later = shuffle(tuple([packet[index] for index in order]), keep_memory_order, rounds - 1)
     if isinstance(later, Conflict):
@@ -222,10 +221,11 @@ def _shuffle_once(packet: tuple[Needs, ...], keep_memory_order: bool) -> tuple[i
     if len(packet) > SLOT_COUNT:
         return Conflict("a packet has only four slots", everyone)
     slots, branches, preferrers = [], [], []
-    closed = alu32_in_slot1 = no_store_in_slot1 = 0
+    closed = accesses = alu32_in_slot1 = no_store_in_slot1 = 0
     for index, needs in enumerate(packet):
         slots.append(needs.slots)
         closed |= needs.blocked_slots
+        accesses += needs.access is not None or needs.is_duplex
         alu32_in_slot1 |= needs.alu32_in_slot1
         no_store_in_slot1 |= needs.no_store_in_slot1
         if needs.is_branch:
@@ -236,7 +236,8 @@ def _shuffle_once(packet: tuple[Needs, ...], keep_memory_order: bool) -> tuple[i
         if (alu32_in_slot1 and not needs.is_alu32) or (no_store_in_slot1 and needs.stores):
             slots[index] &= ~SLOT1
     open_slots = slots.copy()
-    if conflict := _memory_conflict(packet) or _order_memory(packet, slots, keep_memory_order):
+    conflict = _memory_conflict(packet) if accesses > 1 else None
+    if accesses and (conflict := conflict or _order_memory(packet, slots, keep_memory_order)):
         return conflict
 
     if len(branches) > 2:

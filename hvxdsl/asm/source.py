@@ -27,7 +27,7 @@ _NO_LABEL = (
 _STATEMENT = re.compile(
     r"[\s;]*(?:(\{)|(\}(?:[ \t\v]*:[ \t\v]*\w*)*)"
     rf'|(?=[\w.$]+[ \t\v]*:|")(?!{_NO_LABEL})({NAME}|\d+|{STRING})[ \t\v]*:'
-    rf"""|#[^\n]*|\Z|((?:[^;\n{{}}"']+|{_QUOTED}|')+))""",
+    rf"""|#[^\n]*|\Z|([^;\n{{}}"']+(?=[;\n{{}}])|(?:[^;\n{{}}"']+|{_QUOTED}|')+))""",
     re.ASCII,
 )
 _LINE_MARKER = re.compile(r'^#[ \t]*(?:line[ \t]+)?(\d{1,9})[ \t]+"([^"\n]*)"', re.MULTILINE)

@@ -9,6 +9,7 @@ from hvxdsl.asm.diagnostics import Diagnostics, Where
 from hvxdsl.asm.emit import Emitter, Fixup
 from hvxdsl.asm.expression import Evaluator, Symbol, references
 from hvxdsl.asm.layout import lay_out
+from hvxdsl.asm.member import SYMBOLIC
 from hvxdsl.asm.objectfile import SHN_ABS, SHN_UNDEF, ObjectFile, ObjectSection, ObjectSymbol, Relocation
 from hvxdsl.asm.packet import Packet
 from hvxdsl.asm.relocations import THREAD_LOCAL_VARIANTS
@@ -57,7 +58,7 @@ class Unit:
         return symbol
 
     def add_packet(self, packet: Packet, section: Section, where: Where) -> None:
-        if packet.is_symbolic:
+        if packet.steps & SYMBOLIC:
             for _, member, index in packet.symbolic_operands():
                 self.use(member.instruction.values[index], where)
         section.add_packet(packet, where)

@@ -129,7 +129,7 @@ def render(spelling: Spelling, values: tuple[Value, ...], extended: bool = False
     return spelling.template.format(*fields)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Instruction:
     """One value for each operand of a form. A number as a branch target counts from the packet's start.
 
@@ -139,6 +139,12 @@ class Instruction:
     form: Form
     values: tuple[Value, ...]
     extended: bool = False
+
+    def __init__(self, form: Form, values: tuple[Value, ...], extended: bool = False) -> None:
+        # Twice as fast as what a frozen dataclass generates, and an assembler makes many.
+        _set_form(self, form)
+        _set_values(self, values)
+        _set_extended(self, extended)
 
     @property
     def needs_extender(self) -> bool:
@@ -201,6 +207,11 @@ class Instruction:
         *extender, word = self.words()
         words = [*(each | PARSE_MORE for each in extender), word | PARSE_LAST]
         return struct.pack(f"<{len(words)}I", *words)
+
+
+_set_form, _set_values, _set_extended = (
+    vars(Instruction)[name].__set__ for name in ("form", "values", "extended")
+)
 
 
 def _is_symbolic(value: Value) -> bool:

@@ -53,6 +53,7 @@ def test_a_case_gives_llvm_mcs_object(title):
 )
 def test_clangs_output_gives_llvm_mcs_object(name, flags):
     assert_same_object(compiled(name, flags))
+    assert assemble(compiled(name, flags)).warnings == ()
 
 
 @pytest.mark.parametrize("arch", [68, 81])
@@ -72,7 +73,7 @@ def test_every_relocation_that_we_accept_is_llvm_mcs():
             fields.add((operand, form.kind))
             for variant in ("", *(f"@{name}" for name in VARIANTS if is_new_field)):
                 values, _ = next(boundary_values(form))
-                values[index] = Text(f"s{len(packets)}{variant}+4")
+                values[index] = Text(f"s{len(packets)}{variant}" + "+4" * (form.name != "A4_combineii"))
                 packets += {packet_of(form, values), packet_of(form, values, operand.extendable)}
     packets += [f"{directive} d{name}@{name}" for directive in (".word", ".half") for name in VARIANTS]
     refused = set()

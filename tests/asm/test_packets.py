@@ -114,6 +114,7 @@ CRASHING = {"{ v3:0.w = vrmpyz(v4.b,r0.b); vmem(r1+#0) = v1.new }": "vector quad
 FORBIDDEN = {
     "vtmp.w = vgather(r0,m0,v0.w).w": "vtmp.new",
     "r1:0 = vdmpyw(r3:2,r5:4)": "audio feature",
+    "{ if (p0) r0 = #1; if (p1) r0 = #2 }": "if both run",
     "vhist": "needs a .tmp load",
     "v0.tmp = vmem(r0+#0)": "nothing in its packet uses",
     "v0.cur = vmem(r0+#0)": "nothing in its packet uses",
@@ -151,3 +152,8 @@ def test_a_write_of_p3_at_the_end_of_a_pipelined_loop_gets_a_warning():
     (warning,) = assemble(text.format("p3 = sp1loop0")).warnings
     assert "writes p3" in warning.message and warning.location.line == 2
     assert assemble(text.format("loop0")).warnings == ()
+
+
+def test_opposite_conditions_and_several_compares_get_no_warning():
+    text = "{ if (p0) r0 = #1; if (!p0) r0 = #2 }\n{ p0 = cmp.eq(r0,r1); p0 = cmp.gt(r2,r3) }"
+    assert assemble(text + "\n{ v0.tmp = vmem(r0+#0); v0 = vnot(v0) }").warnings == ()
