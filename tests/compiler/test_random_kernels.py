@@ -126,6 +126,8 @@ def test_llvm_mc_assembles_the_same_bytes(rng, opt, threads, tmp_path_factory):
 @pytest.mark.parametrize("dtype", numpy_model.TYPES, ids=str)
 def test_the_comparison_catches_a_missing_iteration(dtype):
     source, shapes = write_kernel(random.Random(0), types=[dtype])
+    # The random statements may have left a float there of which nothing is promised.
+    source += f"    y_{dtype}.vector[0, 0] = x_{dtype}.vector[0, 0]\n"
     source += f"    for i in k.range(n):\n        y_{dtype}.vector[0, 0] = y_{dtype}.vector[0, 0] + 1\n"
     inputs = random_inputs(shapes, trips=[(3, 0)])
     faulty = simulated(build(source.replace("for i in k.range(n)", "for i in k.range(1, n)")), inputs)
