@@ -16,7 +16,7 @@ from hvxdsl.kernels.tiles import GROUP, Filter, Tile, Weights, add_tap, tiles
 # A full-scale term is 2^22, so an i32 holds the sum of 511. This many pairs of them are safe.
 SAFE_PAIRS = 255
 MAX_TERMS = 1 << 16
-BLOCK_BYTES = 192 * 1024
+BLOCK_BYTES = 160 * 1024
 
 
 @hx.kernel(choices={"tile": (2, 3, 4, 5)})
