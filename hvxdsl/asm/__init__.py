@@ -1,11 +1,9 @@
 """Packets, layout, the assembler and the disassembler."""
 
-from hvxdsl.asm.assembler import assemble, assemble_file
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
 from hvxdsl.asm.decode import DecodedPacket, decode_packet
-from hvxdsl.asm.diagnostics import AssemblyError, Diagnostic
-from hvxdsl.asm.disassembler import disassemble
-from hvxdsl.asm.objectfile import ObjectFile
-from hvxdsl.asm.packet import fits as fits
 
 __all__ = [
     "AssemblyError",
@@ -17,3 +15,29 @@ __all__ = [
     "decode_packet",
     "disassemble",
 ]
+
+if TYPE_CHECKING:
+    from hvxdsl.asm.assembler import assemble, assemble_file
+    from hvxdsl.asm.diagnostics import AssemblyError, Diagnostic
+    from hvxdsl.asm.disassembler import disassemble
+    from hvxdsl.asm.objectfile import ObjectFile
+    from hvxdsl.asm.packet import fits as fits
+else:
+    # The simulator needs only the decoder, so the rest loads on first use.
+    _HOMES = {
+        "AssemblyError": "diagnostics",
+        "Diagnostic": "diagnostics",
+        "ObjectFile": "objectfile",
+        "assemble": "assembler",
+        "assemble_file": "assembler",
+        "disassemble": "disassembler",
+        "fits": "packet",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

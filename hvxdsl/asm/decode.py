@@ -69,7 +69,7 @@ def _candidates(opcode: int) -> list[Form]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _decode_word(word: int, group: str | None, extended: bool) -> tuple[Form, tuple[int, ...]] | None:
+def decode_word(word: int, group: str | None, extended: bool) -> tuple[Form, tuple[int, ...]] | None:
     forms = _forms_by_group()[group] if group else _candidates(word >> _OPCODE_SHIFT)
     matches = [form for form in forms if word & form.mask == form.bits]
     # One encoding is gp-relative alone and absolute after an extender.
@@ -119,7 +119,7 @@ def _resolve_new(form: Form, values: list[int], earlier: list[Instruction]) -> N
 def _decode(
     word: int, group: str | None, extender: int | None, address: int, earlier: list[Instruction]
 ) -> Instruction:
-    found = _decode_word(word, group, extender is not None)
+    found = decode_word(word, group, extender is not None)
     if found is None:
         raise DecodeError(f"{word:#x} is no duplex half" if group else f"{word:#010x} is no instruction")
     form, values = found[0], list(found[1])
@@ -183,3 +183,6 @@ def decode_packet(code: bytes | bytearray | memoryview, offset: int = 0, address
         return DecodedPacket(_instructions(words, address), 4 * len(words), marks[0], marks[1])
     except DecodeError as error:
         raise DecodeError(f"no valid packet at {address:#x}: {error.message}") from None
+
+
+_decode_word = decode_word

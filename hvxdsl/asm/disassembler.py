@@ -149,19 +149,27 @@ class _Disassembler:
         found = restate(decoded, words, self._source.target) if explained == len(present) else None
         note = f"{section.address + piece.offset:x}:"
         if found is None:
-            lines = [f"\t.word {','.join(f'{word:#010x}' for word in words)}"]
-            reason = (
-                "laid out as no assembler text gives" if self._is_supported(decoded) else "not on this target"
-            )
-            return [f"{lines[0]:{_COMMENT_COLUMN}} // {note} {decoded}, {reason}", *map(_lost, present)]
+            line = f"\t.word {','.join(f'{word:#010x}' for word in words)}"
+            return [
+                f"{line:{_COMMENT_COLUMN}} // {note} {decoded} {self._obstacle(decoded)}",
+                *map(_lost, present),
+            ]
         texts = [self._labelled(instruction, section, piece.offset) for instruction in found.instructions]
         lines = [("\t  " if index else "\t{ ") + text for index, text in enumerate(texts)]
         lines[-1] += " }" + found.suffix
         lines[0] = f"{lines[0]:{_COMMENT_COLUMN}} // {note} {' '.join(f'{word:08x}' for word in words)}"
         return lines
 
-    def _is_supported(self, decoded: DecodedPacket) -> bool:
-        return all(self._source.target.supports(each.form) for each in decoded.instructions)
+    def _obstacle(self, decoded: DecodedPacket) -> str:
+        target = self._source.target
+        for form in (each.form for each in decoded.instructions if not target.supports(each.form)):
+            is_newer = form.first_arch > target.arch
+            return (
+                f"needs --arch v{form.first_arch}"
+                if is_newer
+                else f"needs --{form.feature}".replace("_", "-")
+            )
+        return "is illegal, or not what this text assembles to"
 
     def _datum_line(self, piece: _Piece) -> str:
         assert piece.datum is not None

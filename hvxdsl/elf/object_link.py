@@ -57,7 +57,7 @@ def _is_written(section: ObjectSection) -> bool:
     return not section.flags & SHF_EXECINSTR and bool(section.flags & SHF_WRITE or holds_addresses)
 
 
-def _field_bits(relocation: Relocation, word: int, value: int) -> int:
+def field_bits(relocation: Relocation, word: int, value: int) -> int:
     kind, operand = relocation.kind, relocation.operand
     if kind.endswith(("32_6_X", "B32_PCREL_X")):
         return extender_word(value)
@@ -186,7 +186,7 @@ class _Linker:
             self._image[place : place + size] = fixed_width(value, size)
         else:
             (word,) = struct.unpack_from("<I", self._image, place)
-            struct.pack_into("<I", self._image, place, word | _field_bits(relocation, word, value))
+            struct.pack_into("<I", self._image, place, word | field_bits(relocation, word, value))
 
     def link(self, soname: str) -> bytes:
         for section in self._sections:
@@ -231,3 +231,6 @@ def _slot_key(relocation: Relocation) -> tuple[ObjectSymbol | None, int]:
 def link_shared(source: ObjectFile, soname: str) -> bytes:
     """Global symbols are exported, and undefined ones imported."""
     return _Linker(source).link(soname)
+
+
+_field_bits = field_bits

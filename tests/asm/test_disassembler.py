@@ -8,34 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hvxdsl.asm import assemble, decode_packet, disassemble
-from hvxdsl.asm.compare import first_difference
 from hvxdsl.elf.object_link import link_shared
 from hvxdsl.elf.object_reader import read_object
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Target
-from tests.asm.support import compiled, llvm_mc
+from tests.asm.support import assert_round_trip, compiled, llvm_mc
 from tests.oracles import tool
 from tools.differential import golden
 from tools.differential.samples import EVERYTHING
 
 CASES = golden.cases()
 PACKETS = [bytes.fromhex(code) for _, code in golden.read("packets.tsv") if code != golden.REFUSED]
-
-
-def reread(source):
-    return read_object(write_object(source), "the object")
-
-
-def assert_round_trip(text):
-    original = reread(assemble(text))
-    listing = disassemble(original)
-    again = reread(assemble(listing))
-    for section in (*original.sections, *again.sections):
-        # llvm-mc repeats a relocation for each symbol of its expression, which means no more than one.
-        section.relocations = list(dict.fromkeys(section.relocations))
-    assert first_difference(original, again) is None
-    return listing
 
 
 def test_every_form_comes_back_as_an_instruction():
@@ -68,7 +52,7 @@ def test_branch_targets_get_labels():
 def test_a_form_that_the_target_lacks_is_a_word_with_its_text():
     code = assemble("v0.sf = vadd(v1.sf,v2.sf)", Target(ieee_fp=True)).text
     text = disassemble(code)
-    assert ".word" in text and "v0.sf = vadd(v1.sf,v2.sf)" in text
+    assert ".word" in text and "{ v0.sf = vadd(v1.sf,v2.sf) } needs --ieee-fp" in text
     assert assemble(text).text == code
 
 
@@ -88,7 +72,7 @@ def test_an_object_comes_back(title):
 )
 def test_clangs_objects_come_back_through_either_assembler(name, flags):
     listing = assert_round_trip(compiled(name, flags))
-    assert "no assembler text" not in listing
+    assert "is illegal" not in listing
     assert llvm_mc().assemble_text(listing, Target()) == write_object(assemble(listing))
 
 

@@ -6,25 +6,16 @@ import subprocess
 import pytest
 
 from hvxdsl.asm import AssemblyError, assemble, assemble_file
-from hvxdsl.asm.compare import first_difference
 from hvxdsl.asm.listing import Text
 from hvxdsl.asm.relocations import VARIANTS
-from hvxdsl.elf.object_reader import read_object
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.isa import Target, table
-from tests.asm.support import compiled, llvm_mc, only_error
+from tests.asm.support import assert_same_object, compiled, only_error
 from tests.oracles import tool
 from tools.differential import golden
 from tools.differential.samples import boundary_values, packet_of
 
 CASES = golden.cases()
-
-
-def assert_same_object(text, target=None):
-    target = target or Target()
-    ours, theirs = assemble(text, target), llvm_mc().assemble_text(text, target)
-    assert first_difference(ours, read_object(theirs, "theirs")) is None
-    assert write_object(ours) == theirs
 
 
 @pytest.mark.parametrize("title", CASES)
