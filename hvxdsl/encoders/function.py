@@ -14,13 +14,15 @@ from hvxdsl.asm.expression import Symbol, combine
 from hvxdsl.asm.features import unsupported
 from hvxdsl.asm.objectfile import ObjectFile
 from hvxdsl.asm.packet import NO_LOOP, Packet
+from hvxdsl.asm.pairing import unpair
+from hvxdsl.asm.restate import statement
 from hvxdsl.asm.rules import PacketError
 from hvxdsl.asm.unit import Unit
 from hvxdsl.elf.object_output import SUFFIXES, save_object, suffix_of
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.files import write_file
-from hvxdsl.isa import Instruction, Label, Target
+from hvxdsl.isa import Instruction, Label, Target, table
 from hvxdsl.isa.instruction import takes_label
 
 _LOOPS: dict[object, tuple[bool, bool]] = {
@@ -61,6 +63,28 @@ class _Export:
 
 def _fail(message: str, hint: str | None = None) -> HvxError:
     return HvxError(message, location=user_location(), hint=hint)
+
+
+def _as_written(instruction: Instruction) -> list[Instruction]:
+    """What an assembler reads from the instruction's text, so that `assembly` gives the bytes of `encode`."""
+    if not isinstance(instruction, Instruction):
+        raise _fail(f"a packet holds instructions, not {instruction!r}")
+    form, values = instruction.form, instruction.values
+    if form.is_compound:
+        return unpair(instruction)
+    if form.name == "A4_combineii" and statement(instruction) is None:
+        return [Instruction(table().forms["A2_combineii"], values)]
+    if (index := form.extendable) is not None and not form.operands[index].pc_relative:
+        value = values[index]
+        if isinstance(value, int) and 1 << 31 <= value < 1 << 32:
+            wrapped = form.operands[index].wrap(value)
+            return [Instruction(form, (*values[:index], wrapped, *values[index + 1 :]), instruction.extended)]
+    return [instruction]
+
+
+def _address_label(instruction: Instruction) -> Symbol | None:
+    label = instruction.values[-1] if instruction.form.name == "C4_addipc" else None
+    return label if isinstance(label, Symbol) else None
 
 
 class Function:
@@ -109,8 +133,6 @@ class Function:
         self._add(_Export(name))
 
     def _check(self, instruction: Instruction) -> None:
-        if not isinstance(instruction, Instruction):
-            raise _fail(f"a packet holds instructions, not {instruction!r}")
         form = instruction.form
         if not self.target.supports(form):
             error = unsupported(form, str(instruction), self.target)
@@ -138,6 +160,10 @@ class Function:
             raise _fail(f"endloop is {endloop!r}, but must be 0, 1, (0, 1) or None")
         if not instructions and loops == NO_LOOP:
             return
+        groups = list(map(_as_written, instructions))
+        instructions = tuple([each for group in groups for each in group])
+        if locations is not None:
+            locations = [at for group, at in zip(groups, locations, strict=False) for _ in group]
         try:
             for instruction in instructions:
                 self._check(instruction)
@@ -154,6 +180,9 @@ class Function:
             warnings.warn(text, PacketWarning, stacklevel=2)
         where = location or next(filter(None, locations or ()), None) or user_location()
         self._add(_Packet(instructions, packet, where, location, locations))
+        if any(map(_address_label, instructions)):
+            # Its text holds a number in place of the label. Only a label stops llvm-mc adding nops to that.
+            self._add(Symbol(f".Lafter.{len(self._items)}"))
 
     def align(self, boundary: int) -> None:
         """Fill with nops up to a multiple of `boundary` bytes."""
@@ -237,14 +266,13 @@ class Function:
     def _packet_text(self, item: _Packet, offset: int) -> str:
         statements, remarks = [], []
         for instruction in item.instructions:
-            label = instruction.values[-1] if instruction.form.name == "C4_addipc" else None
-            if isinstance(label, Symbol):
+            if label := _address_label(instruction):
                 # llvm-mc would leave `label@PCREL` to a linker.
                 instruction = Instruction(
                     instruction.form, (instruction.values[0], label.address - offset), True
                 )
                 remarks.append(f"  // the address of {label}")
-            statements.append(str(instruction))
+            statements.append(statement(instruction) or str(instruction))
         suffix = endloop_suffix(*item.packet.loops) + ":mem_noshuf" * item.packet.keeps_memory_order
         return "\t{ " + "\n\t  ".join(statements) + " }" + suffix + "".join(remarks)
 

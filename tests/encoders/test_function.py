@@ -1,13 +1,18 @@
 """Functions built from encoders: their bytes, their text, their files and their refusals."""
 
+import contextlib
+import warnings
+
 import numpy as np
 import pytest
 
-from hvxdsl.asm import assemble
+from hvxdsl.asm import assemble, decode_packet
+from hvxdsl.asm.pairing import unpair
 from hvxdsl.encoders import Function, P, PacketWarning, R, Target, V, hvx, scalar
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim import Machine
 from tests.asm.support import llvm_mc
+from tools.differential import golden
 
 
 def copy_vectors():
@@ -39,7 +44,20 @@ def far_and_wide():
     return f
 
 
-@pytest.mark.parametrize("build", [copy_vectors, far_and_wide])
+def awkward_spellings():
+    """Instructions whose text could be read as something else."""
+    f = Function("awkward")
+    end = f.label()
+    f.packet(scalar.R_add_pc_I(R[1], end))
+    f.align(32)
+    f.packet(scalar.R_equals_I(R[0], 0xFFFF_FFFF), scalar.R_equals_I(R[1], 1))
+    f.packet(scalar.P_equals_I(R[9, 8], 0x1_0000_0002), scalar.P_combine_II_unsigned(R[11, 10], 0, 5))
+    f.packet(scalar.R_asl_RI(R[8], R[8], 1), scalar.p0_cmp_eq_RI_jump_ifnew(R[0], 1, end), scalar.nop())
+    f.bind(end)
+    return f
+
+
+@pytest.mark.parametrize("build", [copy_vectors, far_and_wide, awkward_spellings])
 def test_the_text_gives_llvm_mc_the_same_object(build):
     f = build()
     assert assemble(f.assembly()).text == f.encode()
@@ -151,3 +169,20 @@ def test_a_target_with_the_feature_takes_the_form():
 def test_a_hazard_is_a_warning():
     with pytest.warns(PacketWarning, match="nothing in its packet uses"):
         Function("f").packet(hvx.V_vmem_RI_tmp(V[0], R[0], 0))
+
+
+def test_random_packets_of_encoded_instructions_agree_with_their_text():
+    f = Function("f")
+    for _, code in golden.read("packets.tsv")[:600]:
+        if code != golden.REFUSED:
+            packet = decode_packet(bytes.fromhex(code))
+            instructions = [
+                part
+                for each in packet.instructions
+                for part in (unpair(each) if each.form.is_duplex_half else [each])
+            ]
+            with warnings.catch_warnings(), contextlib.suppress(HvxError):
+                warnings.simplefilter("ignore", PacketWarning)
+                f.packet(*instructions, endloop=0 if packet.endloop0 else None)
+    assert len(f.encode()) > 2500
+    assert llvm_mc().assemble_text(f.assembly(), f.target) == f.object_file()

@@ -37,7 +37,7 @@ def packet_of(spelling: Spelling, values: Sequence[int], extended: bool = False)
     if isinstance(spelling, Form) and (spelling.is_duplex_half or spelling.is_compound):
         parts = list(map(str, unpair(Instruction(spelling, tuple(values), extended))))
         if spelling.is_duplex_half:
-            free = next(number for number in (2, 4, 6) if not {number, number + 1} & set(values))
+            free = next(number for number in (2, 4, 6, 16) if not {number, number + 1} & set(values))
             uses_new = ".new" in spelling.syntax
             parts.append(f"p0 = cmp.eq(r{free},#1)" if uses_new else f"r{free} = add(r{free},#9)")
         return f"{{ {'; '.join(parts)} }}"
