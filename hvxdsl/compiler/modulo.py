@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import heapq
 import random
+from collections import defaultdict
+from collections.abc import Container
 from functools import lru_cache
 from itertools import chain
 
 from hvxdsl.compiler.dependences import MOST_STAGES
 from hvxdsl.compiler.problem import Problem, Rules, Schedule, judge
+from hvxdsl.compiler.resources import forms_of
 
 _FAR = 1 << 30
 
@@ -21,7 +24,7 @@ def search(problem: Problem, interval: int, registers: tuple[int, ...], effort: 
         return None
     placer = _Placer(Rules(problem, interval), earliest)
     best = None
-    for attempt in range(max(effort // len(earliest), 4)):
+    for attempt in range(max(effort // len(earliest), 5)):
         times = placer.attempt(attempt)
         if times is not None:
             schedule = judge(problem, interval, times, registers)
@@ -40,6 +43,12 @@ class _Placer:
         self.count = len(earliest)
         self.random = random.Random(rules.interval)
         problem = rules.problem
+        users: dict[int, list[int]] = defaultdict(list)
+        for unit in sorted(range(self.count), key=lambda each: len(problem.contents[each])):
+            for form, _ in forms_of(problem.contents[unit]):
+                if len(form.pipes) == 1:
+                    users[form.pipes[0]].append(unit)
+        self.scarce = [units for units in users.values() if len(units) > 0.6 * rules.interval]
         self.inputs: list[list[int]] = [[] for _ in earliest]
         self.outputs: list[list[int]] = [[] for _ in earliest]
         scalar_only = all(life.file in "RP" for life in problem.lives)
@@ -50,9 +59,26 @@ class _Placer:
                     self.inputs[unit].append(life.maker)
                     self.outputs[life.maker].append(unit)
 
+    def leaves_room(self, unit: int, rows: list[list[int]], row: int, placed: Container[int]) -> bool:
+        """Whether the units that need a scarce pipe would still find enough packets with it free."""
+        can_share = self.rules.can_share
+        for users in self.scarce:
+            sample = users[0]
+            if (
+                unit not in users
+                and can_share(rows[row], sample)
+                and not can_share([*rows[row], unit], sample)
+            ):
+                waiting = sum(each not in placed for each in users)
+                if waiting and sum(can_share(each, sample) for each in rows) <= waiting:
+                    return False
+        return True
+
     def order(self, attempt: int) -> list[int]:
         """Even attempts work back from the results, and odd ones forward."""
         units = list(range(self.count))
+        if attempt == 4:
+            return self.topological(self.tile_keys(), backward=True)[::-1]
         if attempt >= 2:
             noise = 0 if attempt < 4 else self.random.choice((1, 3, 8))
             keys = self.earliest if attempt % 4 >= 2 else units
@@ -73,6 +99,20 @@ class _Placer:
                 pending += [each for each in dict.fromkeys(self.inputs[order[-1]]) if each in waiting]
                 waiting.difference_update(pending)
         return order
+
+    def tile_keys(self) -> list[float]:
+        """Keys that finish first with the shared value that has fewest readers.
+
+        A register tile then holds only its shorter side, whichever way round the source has it.
+        """
+        keys = [float(self.count)] * self.count
+        for unit, inputs in enumerate(self.inputs):
+            shared = [each for each in inputs if len(self.outputs[each]) > 1]
+            if len(shared) > 1:
+                keys[unit] = min(shared, key=lambda each: len(self.outputs[each]))
+            elif inputs and not shared:
+                keys[unit] = min(keys[each] for each in inputs)
+        return keys
 
     def topological(self, keys: list[float], backward: bool) -> list[int]:
         """The units by their keys, adjusted so that each comes after its inputs."""
@@ -97,7 +137,7 @@ class _Placer:
             rows[times.pop(unit) % interval].remove(unit)
             heapq.heappush(queue, rank[unit])
 
-        for _ in range(5 * self.count + 20):
+        for _ in range(7 * self.count + 20):
             if not queue:
                 # The slot test is a heuristic, which a row might fail after losing an instruction.
                 return (
@@ -114,7 +154,15 @@ class _Placer:
             later = range(max(start, early), min(start + interval, late + 1))
             sooner = range(min(start, late), max(start - interval, early - 1), -1)
             candidates = chain(later, sooner) if forward else chain(sooner, later)
-            time = next((each for each in candidates if rules.can_share(rows[each % interval], unit)), None)
+            free = (each for each in candidates if rules.can_share(rows[each % interval], unit))
+            time = next(free, None)
+            if time is not None and self.scarce:
+                sparing = (
+                    each
+                    for each in chain([time], free)
+                    if self.leaves_room(unit, rows, each % interval, times)
+                )
+                time = next(sparing, time)
             if time is None:
                 # Forcing a unit into the same place again would only undo the last eviction.
                 nudge = (

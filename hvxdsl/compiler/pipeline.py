@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from functools import partial
 
 from hvxdsl.compiler.accumulators import find_chains, split_chains
+from hvxdsl.compiler.backoff import choose_plan
 from hvxdsl.compiler.check import check_overlap
 from hvxdsl.compiler.dependences import loop_edges
 from hvxdsl.compiler.expansion import Expansion
 from hvxdsl.compiler.frame import Frame
 from hvxdsl.compiler.fusion import fuse
-from hvxdsl.compiler.ir import Carried, Kind, Loop, Node, Op, free_values, operations
+from hvxdsl.compiler.ir import Carried, Kind, Loop, Node, Op, operations
 from hvxdsl.compiler.legalise import legalise
 from hvxdsl.compiler.limits import Limits
 from hvxdsl.compiler.linear import Linear, Value
 from hvxdsl.compiler.machine import MachineWriter
-from hvxdsl.compiler.planning import Plan, Planner
 from hvxdsl.compiler.problem import Schedule
 from hvxdsl.compiler.resources import forms_of, resource_bound
 
@@ -108,7 +108,12 @@ class _Pipeliner(MachineWriter):
         count = len(loop.carried)
         merges = split_chains(self, loop, self.bound(loop)) if loop.counter.high >= 3 else []
         legalise(self, loop)
-        loop, plan = self.plan(loop)
+        choice = choose_plan(loop, self.limits.of(loop.origin), self.arch, partial(self.staged, loop))
+        loop, plan = choice.loop, choice.plan
+        self.nodes += choice.setup
+        self.frame.reserve_staging(choice.reloads)
+        if choice.note is not None:
+            self.notes.append(f"{loop.location}: short of registers, so this loop {choice.note}")
         self.location = loop.location
         state: State = [each.init for each in loop.carried]
         if plan is None:
@@ -124,66 +129,13 @@ class _Pipeliner(MachineWriter):
             )
         return state[:count]
 
-    def plan(self, loop: Loop) -> tuple[Loop, Plan | None]:
-        limits = self.limits.of(loop.origin)
-        planner = Planner(loop, limits, self.arch)
-        least = planner.least_interval
-        intervals = [least, *planner.longer_intervals()]
-        crowded = False
-        staged_already = False
-        for interval in intervals:
-            plan = planner.at(interval)
-            if plan is None:
-                continue
-            if not any(plan.schedule.excess):
-                if crowded:
-                    pace = f"{interval} packets rather than {least}"
-                    self.notes.append(
-                        f"{loop.location}: short of registers, so this loop's schedule takes {pace}"
-                    )
-                return loop, plan
-            crowded = True
-            if not staged_already:
-                staged_already = True
-                if staged := self.with_invariants_in_memory(loop, plan.schedule.excess[0], interval):
-                    return staged
-            if min(planner.registers) < 0 or (max(plan.schedule.excess) > 8 and interval > 1.5 * least):
-                break
-        if crowded:
-            self.notes.append(
-                f"{loop.location}: short of registers, so this loop's iterations do not overlap"
-            )
-        return loop, None
-
-    def with_invariants_in_memory(self, loop: Loop, lacking: int, interval: int) -> tuple[Loop, Plan] | None:
-        """Reload some invariant vectors in each iteration. A .tmp load takes no pipe, so is often free."""
-        reads = Counter(value for op in operations(loop.body) for value in op.uses())
-        invariants = sorted(
-            (value for value in free_values(loop) if value.file == "V" and not value.qfloat),
-            key=reads.__getitem__,
-        )
-        if not 0 < lacking <= len(invariants):
-            return None
-        for count in dict.fromkeys(min(lacking + more, len(invariants)) for more in (1, 3, 6)):
-            mark = len(self.nodes)
-            staged = self.detached(loop, loop.trips, [each.init for each in loop.carried], 1)
-            self.frame.stage(self, staged, invariants[:count])
-            legalise(self, staged)
-            planner = Planner(staged, self.limits.of(loop.origin), self.arch)
-            plan = planner.at(max(planner.least_interval, interval))
-            is_forced = lacking > 6
-            if (
-                plan is not None
-                and not any(plan.schedule.excess)
-                and (plan.schedule.interval == interval or is_forced)
-            ):
-                self.frame.reserve_staging(count)
-                self.notes.append(
-                    f"{loop.location}: short of registers, so this loop spills {count} invariant vectors"
-                )
-                return staged, plan
-            del self.nodes[mark:]
-        return None
+    def staged(self, loop: Loop, invariants: list[Value]) -> tuple[Loop, list[Node]]:
+        outside, self.nodes = self.nodes, []
+        copy = self.detached(loop, loop.trips, [each.init for each in loop.carried], 1)
+        self.frame.stage(self, copy, invariants)
+        legalise(self, copy)
+        setup, self.nodes = self.nodes, outside
+        return copy, setup
 
     def expand(self, loop: Loop, schedule: Schedule, state: State) -> State:
         ramp, unroll = schedule.stages - 1, schedule.unroll

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hvxdsl.compiler.dependences import Edge, carried_sources, loop_edges
 from hvxdsl.compiler.fusion import Units, fuse
@@ -16,15 +16,18 @@ from hvxdsl.compiler.squeeze import squeeze
 
 # Placements to try for each way of fusing, at the least interval and at longer ones.
 _FIRST_EFFORT, _LATER_EFFORT = 2000, 600
-# A schedule is squeezed, and squeezed again, if it lacks no more registers than these.
-_HOPES = (7, 2, 1, 1)
-_MOST_SQUEEZES, _LONGEST_SQUEEZED, _FEWEST_SQUEEZED_TRIPS = 4, 150, 12
+_LONGEST_SQUEEZED, _FEWEST_SQUEEZED_TRIPS = 150, 12
 
 
 @dataclass(frozen=True)
 class Plan:
+    problem: Problem
     units: Units
     schedule: Schedule
+
+    @property
+    def fits(self) -> bool:
+        return not any(self.schedule.excess)
 
     def apply(self, loop: Loop) -> None:
         """Give each operation its cycle within one iteration."""
@@ -46,10 +49,9 @@ class Planner:
         self.least = {problem: problem.least_interval() for problem in self.choices}
         self.least_interval = min(self.least.values())
         # Squeezing takes tenths of a second, and gains a packet or two.
-        is_worth_squeezing = (
+        self.is_worth_squeezing = (
             len(self.ops) <= _LONGEST_SQUEEZED and loop.counter.high >= _FEWEST_SQUEEZED_TRIPS
         )
-        self.squeezes_left = _MOST_SQUEEZES * is_worth_squeezing
 
     def fused(self, edges: list[Edge], allowed: bool, use_cur: bool) -> Units:
         carried = {each.next for each in self.loop.carried}
@@ -85,32 +87,27 @@ class Planner:
         timing = tuple(dict.fromkeys(edge[:4] for edge in units.edges))
         return Problem(tuple(units.contents), timing, tuple(lives), self.arch)
 
-    def at(self, interval: int) -> Plan | None:
+    def at(self, interval: int, *, is_first: bool) -> Plan | None:
         """The best plan found at an interval. It may need too many registers."""
-        is_least = interval == self.least_interval
-        best: tuple[Problem, Schedule] | None = None
+        best = None
         # Easy loops are settled by a quick look at each way of fusing.
-        for effort in (0, _FIRST_EFFORT if is_least else _LATER_EFFORT):
+        for effort in (0, _FIRST_EFFORT if is_first else _LATER_EFFORT):
             for problem in (each for each in self.choices if self.least[each] <= interval):
                 schedule = search(problem, interval, self.registers, effort)
-                if schedule is not None and not any(schedule.excess):
-                    return Plan(self.choices[problem], schedule)
-                if schedule is not None and (best is None or schedule.cost < best[1].cost):
-                    best = problem, schedule
-        if best is None:
-            return None
-        problem, schedule = best
-        for attempt, hope in enumerate(_HOPES if is_least else _HOPES[:1]):
-            if 0 < sum(schedule.excess) <= hope and self.squeezes_left:
-                self.squeezes_left -= 1
-                schedule = squeeze(problem, schedule, self.registers, attempt)
-        return Plan(self.choices[problem], schedule)
+                if schedule is not None and (best is None or schedule.cost < best.schedule.cost):
+                    best = Plan(problem, self.choices[problem], schedule)
+                    if best.fits:
+                        return best
+        return best
 
-    def longer_intervals(self) -> list[int]:
-        """The intervals to back off to, up to the length of an iteration that overlaps nothing."""
+    def squeezed(self, plan: Plan, seed: int) -> Plan:
+        return replace(plan, schedule=squeeze(plan.problem, plan.schedule, self.registers, seed))
+
+    def intervals(self) -> list[int]:
+        """Those to try, in growing steps, up to the length of an iteration that overlaps nothing."""
         problem = next(iter(self.choices))
         longest = max(problem.earliest(1 << 20) or [0]) + self.least_interval
         intervals = [self.least_interval]
-        while (following := intervals[-1] + max(1, intervals[-1] * len(intervals) // 40)) <= longest:
+        while (following := intervals[-1] + max(1, intervals[-1] * len(intervals) // 30)) <= longest:
             intervals.append(following)
-        return intervals[1:]
+        return intervals

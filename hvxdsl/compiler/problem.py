@@ -84,19 +84,30 @@ def judge(problem: Problem, interval: int, times: list[int], registers: tuple[in
     first = min(times)
     times = [time - first for time in times]
     steps = {file: [0] * (interval + 1) for file in FILES}
+    spans: dict[str, list[int]] = {file: [] for file in FILES}
     starts: list[int] = []
     unroll = 1
     for life in problem.lives:
         start, end = life.extent(times, interval)
         starts.append(start if life.head is None else starts[life.head])
         unroll = max(unroll, -((starts[-1] - end) // interval))
+        spans[life.file].append(-((start - end) // interval))
         step = steps[life.file]
         step[0] += end // interval - start // interval
         step[start % interval] += 1
         step[end % interval] -= 1
     peaks = (max(accumulate(steps[file])) for file in FILES)
     excess = tuple(max(peak - most, 0) for peak, most in zip(peaks, registers, strict=True))
-    return Schedule(interval, tuple(times), unroll, excess)
+
+    def predicates_lacking(copies: int) -> int:
+        """With so few registers, no short life can fill the gap that a long one leaves round the kernel."""
+        lacking = 0
+        for file in "QP":
+            long = sum(-(-copies // (copies // span)) for span in spans[file] if span > 1)
+            lacking += max(long + (1 in spans[file]) - registers[FILES.index(file)], 0)
+        return lacking
+
+    return Schedule(interval, tuple(times), min(range(unroll, unroll + 4), key=predicates_lacking), excess)
 
 
 class Rules:
