@@ -183,6 +183,3 @@ def decode_packet(code: bytes | bytearray | memoryview, offset: int = 0, address
         return DecodedPacket(_instructions(words, address), 4 * len(words), marks[0], marks[1])
     except DecodeError as error:
         raise DecodeError(f"no valid packet at {address:#x}: {error.message}") from None
-
-
-_decode_word = decode_word

@@ -231,6 +231,3 @@ def _slot_key(relocation: Relocation) -> tuple[ObjectSymbol | None, int]:
 def link_shared(source: ObjectFile, soname: str) -> bytes:
     """Global symbols are exported, and undefined ones imported."""
     return _Linker(source).link(soname)
-
-
-_field_bits = field_bits

@@ -7,10 +7,10 @@ import struct
 from dataclasses import replace
 from typing import NamedTuple
 
-from hvxdsl.asm.decode import DUPLEX_CLASSES, _decode_word
+from hvxdsl.asm.decode import DUPLEX_CLASSES, decode_word
 from hvxdsl.asm.objectfile import SHN_ABS, SHN_COMMON, SHN_UNDEF, ObjectSection, ObjectSymbol, Relocation
 from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE
-from hvxdsl.elf.object_link import _field_bits
+from hvxdsl.elf.object_link import field_bits
 from hvxdsl.elf.object_reader import read_object
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, Operand, table
@@ -60,10 +60,10 @@ def _operand(word: int, kind: str) -> Operand | None:
     """The field that a relocation fills. In a duplex it is in the high half, which alone can be extended."""
     extended = kind.endswith("_X")
     if word & PARSE_MASK != PARSE_DUPLEX:
-        found = _decode_word(word & ~PARSE_MASK, None, extended)
+        found = decode_word(word & ~PARSE_MASK, None, extended)
     else:
         duplex_class = min(word >> 28 & 0xE | word >> 13 & 1, len(DUPLEX_CLASSES) - 1)
-        found = _decode_word(word >> 16 & 0x1FFF, DUPLEX_CLASSES[duplex_class][0], extended)
+        found = decode_word(word >> 16 & 0x1FFF, DUPLEX_CLASSES[duplex_class][0], extended)
     for operand in found[0].operands if found else ():
         if (
             operand.extendable
@@ -204,7 +204,7 @@ class _ObjectLoader:
                 relocation = replace(relocation, operand=_operand(word, kind))
                 if relocation.operand is None:
                     raise HvxError("the instruction has no such field")
-            self._patch(address, struct.pack("<I", word | _field_bits(relocation, word, value)))
+            self._patch(address, struct.pack("<I", word | field_bits(relocation, word, value)))
         elif kind != "NONE":
             raise HvxError("this relocation is not modelled")
 
