@@ -187,3 +187,34 @@ def test_imports_cannot_loop_or_nest_without_end():
     entry = machine.load(object_file("jump again")).symbol("f")
     with fault("stack-overflow", "callbacks nest"):
         machine.call(entry, entry)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("__extendhfsf2", [0xC100], 0xC0200000),
+        ("__truncsfhf2", [1 + 3 * 2.0**-11], 0x3C02),
+        ("__truncsfhf2", [1e9], 0x7C00),
+        ("__truncdfhf2", [np.float64(1 + 2.0**-11 + 2.0**-40)], 0x3C01),
+        ("ldexpf", [1.5, -2], 0x3EC00000),
+        ("lrintf", [-2.5], 2**32 - 2),
+        ("lround", [np.float64(2.5)], 3),
+        ("erff", [math.inf], 0x3F800000),
+    ],
+)
+def test_conversions_and_scaling(guest, name, arguments, expected):
+    assert guest.call(name, *arguments).value == expected
+
+
+def test_imports_that_fill_in_a_word(guest):
+    word = guest.text(b"", 4)
+    assert guest.frexpf(24.0, word) == 0x3F400000 and word.bytes[0] == 5
+    assert guest.qurt_sysenv_get_max_hw_threads(word) == 0 and word.bytes[0] == 4
+
+
+def test_a_seed_repeats_its_random_numbers(guest):
+    def draws(seed):
+        guest.srand(seed)
+        return [guest.rand() for _ in range(3)]
+
+    assert draws(7) == draws(7) != draws(8)

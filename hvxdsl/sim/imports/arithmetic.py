@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.imports.call import Import, ImportCall
+from hvxdsl.sim.imports.call import Import, ImportCall, store_word
 
 
 def _division(read: Callable[[ImportCall], int], want_remainder: bool) -> Import:
@@ -29,9 +30,7 @@ def _floating(function: Callable[..., Any], arity: int, double: bool) -> Import:
 
     def apply(call: ImportCall) -> object:
         with np.errstate(all="ignore"):
-            result = np.float64(
-                function(*(np.float64(call.f64() if double else call.f32()) for _ in range(arity)))
-            )
+            result = np.float64(function(*(_real(call, double) for _ in range(arity))))
             return result if double else np.float32(result)
 
     return apply
@@ -42,11 +41,58 @@ def _round_half_away(x: np.float64) -> Any:
     return whole + np.sign(x) if abs(x - whole) >= 0.5 else whole
 
 
+def _real(call: ImportCall, double: bool) -> np.float64:
+    return np.float64(call.f64() if double else call.f32())
+
+
+def _scale(double: bool) -> Import:
+    def ldexp(call: ImportCall) -> object:
+        with np.errstate(all="ignore"):
+            result = np.ldexp(_real(call, double), np.int32(call.i32()))
+            return result if double else np.float32(result)
+
+    return ldexp
+
+
+def _split(double: bool) -> Import:
+    def frexp(call: ImportCall) -> object:
+        fraction, exponent = math.frexp(_real(call, double))
+        store_word(call, call.u32(), exponent)
+        return np.float64(fraction) if double else fraction
+
+    return frexp
+
+
+def _to_long(rounding: Callable[..., Any], double: bool) -> Import:
+    """C leaves a result out of range open. This saturates, as the conversion instructions do."""
+
+    def convert(call: ImportCall) -> int:
+        with np.errstate(all="ignore"):
+            whole = rounding(_real(call, double))
+        return -1 if np.isnan(whole) else int(np.clip(whole, -(2**31), 2**31 - 1))
+
+    return convert
+
+
+def _to_half(double: bool) -> Import:
+    def truncate(call: ImportCall) -> int:
+        with np.errstate(all="ignore"):
+            return int(np.float16(_real(call, double)).view(np.uint16))
+
+    return truncate
+
+
+def _from_half(call: ImportCall) -> float:
+    return float(np.uint16(call.u32() & 0xFFFF).view(np.float16))
+
+
 _UNARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10")},
     **{name: getattr(np, name) for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "fabs")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
+    "erf": math.erf,
+    "erfc": math.erfc,
     "nearbyint": np.rint,
     "round": _round_half_away,
 }
@@ -84,6 +130,20 @@ IMPORTS: dict[str, Import] = {
         for name, function in functions.items()
         for suffix in ("", "f")
     },
+    **{
+        name + suffix: function
+        for suffix, double in (("", True), ("f", False))
+        for name, function in {
+            "ldexp": _scale(double),
+            "scalbn": _scale(double),
+            "frexp": _split(double),
+            "lrint": _to_long(np.rint, double),
+            "lround": _to_long(_round_half_away, double),
+        }.items()
+    },
+    **dict.fromkeys(("__extendhfsf2", "__gnu_h2f_ieee"), _from_half),
+    **dict.fromkeys(("__truncsfhf2", "__gnu_f2h_ieee"), _to_half(False)),
+    "__truncdfhf2": _to_half(True),
     "abs": lambda call: abs(call.i32()),
     "labs": lambda call: abs(call.i32()),
     "llabs": lambda call: abs(call.i64()),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import random
 from typing import TYPE_CHECKING
 
 from hvxdsl.sim.imports import arithmetic, frames, strings
-from hvxdsl.sim.imports.call import Import
+from hvxdsl.sim.imports.call import Import, ImportCall
 from hvxdsl.sim.imports.formatting import Console
 from hvxdsl.sim.imports.hap import Hap
 from hvxdsl.sim.imports.heap import Heap
@@ -21,6 +22,7 @@ class Firmware:
     def __init__(self, machine: Machine, processor: Processor) -> None:
         self._memory = processor.memory
         self._variables: dict[str, int] = {}
+        self._random = random.Random(1)
         self.console = Console(machine)
         self.functions: dict[str, Import] = {
             **arithmetic.IMPORTS,
@@ -32,9 +34,17 @@ class Firmware:
             **Qurt(processor).imports(),
             "sscanf": sscanf,
             "strtok": lambda call: strings.next_token(call, self._variable("strtok")),
-            "__errno": lambda call: self._variable("errno"),
-            "_Geterrno": lambda call: self._variable("errno"),
+            **dict.fromkeys(("__errno", "__errno_location", "_Geterrno"), lambda _: self._variable("errno")),
+            "rand": self._next_random,
+            "srand": self._seed_random,
         }
+
+    def _seed_random(self, call: ImportCall) -> None:
+        self._random.seed(call.u32())
+
+    def _next_random(self, call: ImportCall) -> int:
+        """Within the least RAND_MAX that C allows, since the caller's headers chose theirs."""
+        return self._random.getrandbits(15)
 
     def _variable(self, name: str) -> int:
         if name not in self._variables:

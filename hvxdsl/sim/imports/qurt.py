@@ -23,6 +23,8 @@ _OK, _FATAL, _NO_THREAD = 0, -1, 30
 _WAIT_FOR_ALL = 1
 _RPC_PRIORITY = 192
 # Four contexts of 128 bytes, and none of 64.
+# One for each HVX context, which is what a pool of workers wants to know.
+_HARDWARE_THREADS = 4
 _HVX_UNITS = 4 << 8
 _MOST_THREADS = 256
 
@@ -56,6 +58,11 @@ class _Shared:
         for thread in woken:
             thread.state.wait_until(waker.state.cycles)
         return len(woken)
+
+
+def _report_hardware_threads(call: ImportCall) -> int:
+    store_word(call, call.u32(), _HARDWARE_THREADS)
+    return _OK
 
 
 def _sleep(call: ImportCall) -> int:
@@ -227,6 +234,7 @@ class Qurt:
                 lambda call: _OK,
             ),
             "qurt_thread_set_priority": lambda call: _OK,
+            "qurt_sysenv_get_max_hw_threads": _report_hardware_threads,
             "qurt_hvx_get_units": lambda call: _HVX_UNITS,
             **self._mutex_imports("qurt_mutex", False),
             **self._mutex_imports("qurt_rmutex", True),
