@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 
 import click
@@ -18,7 +19,7 @@ from hvxdsl.sim.linux import PROGRAM_PACKET_BUDGET, Process
 @click.option("--stats", is_flag=True, help="Show the packets and modelled cycles at the end.")
 @click.option(
     "--budget",
-    type=click.IntRange(min=0),
+    type=click.IntRange(min=0, max=2**62),
     default=PROGRAM_PACKET_BUDGET,
     show_default=True,
     metavar="PACKETS",
@@ -40,7 +41,8 @@ def command(
     process = Process(ieee_fp=ieee_fp, strict_alignment=strict, packet_budget=budget or None)
     if trace:
         process.set_trace(lambda event: click.echo(event, err=True))
-    streams = sys.stdin.buffer, sys.stdout.buffer, sys.stderr.buffer
+    # A stream is None if the shell closed it.
+    streams = [io.BytesIO() if s is None else s.buffer for s in (sys.stdin, sys.stdout, sys.stderr)]
     status, packets, cycles = process.execute(program, arguments, *streams)
     if stats:
         click.echo(f"{packets:,} packets, {cycles:,} modelled cycles", err=True)

@@ -35,7 +35,8 @@ def to_words(value: object) -> tuple[int, ...]:
             raise HvxError(f"the argument {value} does not fit in 32 bits; pass np.int64 or np.uint64")
         return (int(value) & WORD_MASK,)
     if isinstance(value, float | np.floating):
-        return (int(np.float32(value).view(np.uint32)),)
+        with np.errstate(over="ignore"):
+            return (int(np.float32(value).view(np.uint32)),)
     raise HvxError(f"cannot pass a {type(value).__name__} to the DSP: use a number, a Buffer or an array")
 
 

@@ -56,6 +56,8 @@ class Process(Machine):
         self._heap: Buffer | None = None
         optimiser, whole_pages = self._processor.optimiser, self._memory.has_only_whole_pages()
         optimiser.options = replace(optimiser.options, marks_writes=False, whole_pages=whole_pages)
+        # Hot code in a program tends to stay hot, so it is compiled sooner than a library's.
+        optimiser.thresholds = replace(optimiser.thresholds, break_even=optimiser.thresholds.break_even // 3)
         self._calls: dict[int, Callable[[int, int, int, int], int]] = {
             _IOCTL: lambda *_: -_ENOTTY,
             _READ: lambda descriptor, address, size, _: self._read(descriptor, address, size),

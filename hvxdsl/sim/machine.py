@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -13,11 +14,13 @@ import numpy as np
 from hvxdsl.asm import DecodedPacket
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
+from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_LAST, PARSE_MASK
 from hvxdsl.sim import abi, loader
 from hvxdsl.sim.engine.plan import Dialect, IeeeMode
 from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import slot
 from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.host_float import default_float_mode
 from hvxdsl.sim.imports.call import Import, ImportCall
 from hvxdsl.sim.loader import Image
 from hvxdsl.sim.memory import Buffer, Memory, round_up
@@ -42,6 +45,18 @@ def _to_stderr(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def _require_limit(name: str, value: object) -> None:
+    if value is not None and not (
+        isinstance(value, int | float | np.integer | np.floating) and 0 <= float(value) < 2**63
+    ):
+        raise HvxError(f"{name} is {value!r}, but must be None or a number from 0 to 2**63")
+
+
+def _require_function(name: str, value: object) -> None:
+    if not callable(value):
+        raise HvxError(f"{name} is {value!r}, but must be a function, such as print")
+
+
 class Machine:
     """A V73 DSP with 128-byte HVX, which checks what a phone does not. See docs/simulator.md.
 
@@ -64,8 +79,15 @@ class Machine:
     ) -> None:
         if ieee_fp not in (False, True, "zeros"):
             raise HvxError(f"ieee_fp is {ieee_fp!r}, but must be False, True or 'zeros'")
-        if stack_bytes <= 0 or stack_bytes % 8:
-            raise HvxError(f"stack_bytes is {stack_bytes}, but must be a positive multiple of 8")
+        if not isinstance(stack_bytes, int | np.integer) or stack_bytes <= 0 or stack_bytes % 8:
+            raise HvxError(f"stack_bytes is {stack_bytes!r}, but must be a positive multiple of 8")
+        _require_limit("packet_budget", packet_budget)
+        _require_limit("thread_limit", thread_limit)
+        _require_function("log", log)
+        for name, provider in (imports or {}).items():
+            is_address = isinstance(provider, int | np.integer) and 0 <= provider <= abi.WORD_MASK
+            if not (is_address or provider is None or callable(provider)):
+                raise HvxError(f"import {name!r} is {provider!r}, but must be a function, an address or None")
         self.packet_budget = packet_budget
         self.thread_limit = thread_limit
         self.log = log
@@ -80,7 +102,7 @@ class Machine:
             self._locate,
             RegionOptions(strict_alignment, profile, cache_model),
         )
-        self._processor.trace = trace
+        self.set_trace(trace)
         self._images: dict[Module, Image] = {}
         self._bound: dict[str, int | None] = {}
         self._idle_stacks: list[Buffer] = []
@@ -123,6 +145,8 @@ class Machine:
     def load(self, source: Source, name: str | None = None) -> Module:
         """Load a .so, a .o or a static program, bind its imports and run its initialisers."""
         is_content = isinstance(source, bytes | bytearray | memoryview)
+        if not is_content and not isinstance(source, str | os.PathLike):
+            raise HvxError(f"cannot load {source!r}: give a path, or the bytes of a file")
         content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else read_file(source)
         image = Image(name or ("the module" if is_content else os.fsdecode(source)))
         kind = loader.file_type(content, image.name)
@@ -163,14 +187,17 @@ class Machine:
 
     def unload(self, module: Module) -> None:
         """Run a module's finalisers and unmap it."""
-        if module not in self._images:
-            raise HvxError(f"{module.name} is not loaded in this machine")
+        self._require_loaded(module)
         image = self._images[module]
         try:
             for finaliser in image.finalisers:
                 self.call(finaliser)
         finally:
             self._discard(image)
+
+    def _require_loaded(self, module: Module) -> None:
+        if module not in self._images:
+            raise HvxError(f"{module.name} is not loaded in this machine, or the machine is closed")
 
     def _discard(self, image: Image) -> None:
         self._images = {module: other for module, other in self._images.items() if other is not image}
@@ -217,10 +244,16 @@ class Machine:
 
     def call(self, address: int, *arguments: abi.Scalar) -> CallResult:
         """Call a C function. NumPy's 64-bit scalars go as pairs, and a Python float as a `float`."""
+        if not isinstance(address, int | np.integer):
+            raise HvxError(f"cannot call {address!r}, which is no address", hint="Module.call takes a name.")
         if not 0 <= address <= abi.WORD_MASK:
             raise HvxError(f"cannot call {address:#x}, which is not a 32-bit address")
         processor = self._processor
-        registers, stacked = abi.lay_out(arguments)
+        for argument in arguments:
+            if isinstance(argument, Buffer):
+                self._memory.require_mapped(argument)
+        with default_float_mode():
+            registers, stacked = abi.lay_out(arguments)
         stack = self._take_stack(round_up(4 * len(stacked), 8))
         top = stack.address + self._stack_bytes
         stack.bytes[self._stack_bytes :].view("<u4")[: len(stacked)] = stacked
@@ -256,7 +289,8 @@ class Machine:
             cache.empty()
         packets, cycles, missed = processor.packets, thread.state.cycles, cache.miss_bytes if cache else 0
         counts = processor.graph.edge_counts() if self._profile else None
-        processor.run(thread, None if self.packet_budget is None else int(self.packet_budget))
+        with default_float_mode():
+            processor.run(thread, None if self.packet_budget is None else int(self.packet_budget))
         return CallResult(
             thread.state.r[1] << 32 | thread.state.r[0],
             processor.packets - packets,
@@ -300,6 +334,8 @@ class Machine:
 
     def set_trace(self, trace: Callable[[TraceEvent], object] | None) -> None:
         """Have `trace`, such as `print`, called after every packet. None ends the tracing."""
+        if trace is not None:
+            _require_function("trace", trace)
         self._processor.trace = trace
         self._processor.optimiser.discard_regions()
 
@@ -308,10 +344,24 @@ class Machine:
         if action is None:
             self._processor.breakpoints.pop(address, None)
         else:
-            try:
-                self.packet_at(address)
-            except SimulationError:
-                raise HvxError(f"cannot set a breakpoint at {address:#x}: there is no packet there") from None
+            _require_function("a breakpoint's action", action)
+            self._require_packet_start(address)
             self._processor.breakpoints[address] = action
             self._processor.optimiser.discard_regions()
         self._processor.graph.hold(address, action is not None)
+
+    def _require_packet_start(self, address: int) -> None:
+        refusal = f"cannot set a breakpoint at {address:#x}"
+        try:
+            self.packet_at(address)
+        except SimulationError:
+            raise HvxError(f"{refusal}: there is no packet there") from None
+        # A symbol may follow data, which can look like the start of a packet.
+        if any(address in module.symbols.values() for module in self._images):
+            return
+        with contextlib.suppress(SimulationError):
+            if int.from_bytes(self.read(address - 4, 4), "little") & PARSE_MASK not in (
+                PARSE_LAST,
+                PARSE_DUPLEX,
+            ):
+                raise HvxError(f"{refusal}: it is in the middle of a packet")

@@ -122,10 +122,15 @@ class Memory:
         self._publish(buffer)
         return buffer
 
-    def free(self, buffer: Buffer) -> None:
+    def require_mapped(self, buffer: Buffer) -> int:
+        """Its place in the order of addresses."""
         index = bisect.bisect_right(self._starts, buffer.address) - 1
         if index < 0 or self._buffers[index] is not buffer:
             raise HvxError(f"buffer {buffer.name!r} is already freed, or belongs to another machine")
+        return index
+
+    def free(self, buffer: Buffer) -> None:
+        index = self.require_mapped(buffer)
         del self._starts[index], self._buffers[index]
         self._publish(buffer)
         for base in (0, WRITTEN):

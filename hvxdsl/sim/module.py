@@ -63,24 +63,23 @@ class Module:
         What the function writes is copied back, unless the array is read-only, which makes a write a fault.
         It must write every element of the arguments that are listed in `outputs`.
         """
+        self._machine._require_loaded(self)
         address = self.symbol(name)
-        copies: dict[int, tuple[NDArray[Any], Buffer]] = {}
+        copies: dict[object, tuple[NDArray[Any], Buffer]] = {}
         try:
             for position, array in enumerate(arguments):
-                if isinstance(array, np.ndarray) and id(array) not in copies:
-                    copies[id(array)] = array, self._copy_in(array, f"argument {position}")
+                if isinstance(array, np.ndarray) and _identity(array) not in copies:
+                    copies[_identity(array)] = array, self._copy_in(array, f"argument {position}")
             values: list[Any] = [
-                copies[id(value)][1] if id(value) in copies else value for value in arguments
+                copies[_identity(value)][1] if isinstance(value, np.ndarray) else value for value in arguments
             ]
-            required = [id(output) for output in outputs]
+            required = [_identity(output) if isinstance(output, np.ndarray) else None for output in outputs]
             if not copies.keys() >= set(required):
                 raise HvxError("each of `outputs` must be an array that is also an argument")
             result = self._machine.call(address, *values)
             for array, buffer in map(copies.__getitem__, required):
                 self._machine.require_written(buffer, array.itemsize)
-            for array, buffer in copies.values():
-                if not buffer.unwritten().all():
-                    array[...] = buffer.bytes.view(array.dtype.newbyteorder("<")).reshape(array.shape)
+            _copy_out(list(copies.values()))
             return result
         finally:
             for _, buffer in copies.values():
@@ -92,3 +91,21 @@ class Module:
         buffer = self._machine.allocate(array.nbytes, name, writable=array.flags.writeable)
         buffer.bytes.view(array.dtype.newbyteorder("<"))[:] = array.reshape(-1)
         return buffer
+
+
+def _identity(array: NDArray[Any]) -> object:
+    """Equal for two views of the same elements, which then go as one pointer."""
+    return array.__array_interface__["data"], array.shape, array.strides, array.dtype
+
+
+def _copy_out(copies: list[tuple[NDArray[Any], Buffer]]) -> None:
+    changed = [(array, buffer) for array, buffer in copies if not buffer.unwritten().all()]
+    for array, buffer in changed:
+        for other, its_buffer in copies:
+            if other is not array and np.shares_memory(array, other):
+                raise HvxError(
+                    f"the function writes to {buffer.name}, which overlaps {its_buffer.name}",
+                    hint="Each array is copied apart. Pass addresses within one Buffer instead.",
+                )
+    for array, buffer in changed:
+        array[...] = buffer.bytes.view(array.dtype.newbyteorder("<")).reshape(array.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import numbers
 from collections.abc import Callable, Generator, Sequence
@@ -30,10 +31,13 @@ RETURN_ADDRESS = 0xFFFF_FFF0
 _FIRST_HOST_FUNCTION = 0xF100_0000
 # Python regains control this often, which is what lets Ctrl-C through.
 _SLICE_PACKETS = 1 << 18
+# A lone thread gets longer slices as it goes on, since each return takes as long as 30,000 hot packets.
+_LONGEST_SLICE, _SLICES_PER_CALL = 1 << 22, 64
 # Threads drift apart by at most one turn, so turns stay a small share of the call so far.
 _SHORTEST_TURN, _TURNS_PER_CALL = 256, 512
 # Each call from an import back into the guest takes a dozen of Python's frames.
 _DEEPEST_CALLBACK = 32
+_END_OF_STUB = "{ jumpr r28 }"
 
 HostFunction = Callable[[Thread], object]
 
@@ -156,12 +160,19 @@ class Processor:
             thread.at_host_node = False
             self._arrive(thread, self._node(thread))
         elif self.trace is None:
-            turn = (self.packets - self._started_at) // _TURNS_PER_CALL + _SHORTEST_TURN
-            self._advance(thread, _SLICE_PACKETS if len(ready) == 1 else min(turn, _SLICE_PACKETS))
+            self._advance(thread, self._turn_packets(len(ready)))
         elif thread.node_finished or self._node(thread).address in self.graph.held:
             self._advance(thread, 0)
         else:
             self._step(thread)
+
+    def _turn_packets(self, ready: int) -> int:
+        spent = self.packets - self._started_at
+        if len(self.threads) == 1:
+            return min(max(spent // _SLICES_PER_CALL, _SLICE_PACKETS), _LONGEST_SLICE)
+        return (
+            _SLICE_PACKETS if ready == 1 else min(spent // _TURNS_PER_CALL + _SHORTEST_TURN, _SLICE_PACKETS)
+        )
 
     def _node(self, thread: Thread, which: int = state.NODE) -> Node:
         return self.graph.nodes[thread.state.word(which)]
@@ -260,8 +271,8 @@ class Processor:
         try:
             plan_packet(self.packet_at(node.address), node.address, self._dialect)
         except SimulationError as error:
-            culprit = self._node(thread, state.PREVIOUS_NODE) if error.kind == "bad-jump" else node
-            raise self.blame(error, culprit.address) from None
+            culprit = self._jump_site(thread) if error.kind == "bad-jump" else node.address
+            raise self.blame(error, culprit) from None
         # Code has been put here since the node was made.
         self.forget_code(node.address, node.address + 1)
 
@@ -295,6 +306,14 @@ class Processor:
             thread.state.r[number] = word
         if not thread.node_finished:
             thread.jump(thread.state.r[abi.LR])
+
+    def _jump_site(self, thread: Thread) -> int:
+        """The packet that jumped here or, if that is only an import's stub, the call of it."""
+        previous = self._node(thread, state.PREVIOUS_NODE)
+        with contextlib.suppress(SimulationError):
+            if str(self.packet_at(previous.address)) == _END_OF_STUB:
+                return self._call_site(thread)
+        return previous.address
 
     def _call_site(self, thread: Thread) -> int:
         """The packet that called an import, perhaps through a stub."""

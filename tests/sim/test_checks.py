@@ -216,7 +216,7 @@ def test_freed_memory_is_gone():
     machine.free(buffer)
     machine.allocate(4)
     with fault("out-of-bounds"):
-        module.call("f", buffer)
+        module.call("f", buffer.address)
     with pytest.raises(HvxError, match="already freed"):
         machine.free(buffer)
 

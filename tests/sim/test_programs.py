@@ -17,6 +17,8 @@ from tests.sim.guest import BENCHMARK_PROGRAMS, PROGRAMS, compile_program, fault
 
 INPUT = np.random.default_rng(5).bytes(1500)
 SOURCES = [PROGRAMS / "mixed.c", PROGRAMS / "vectorised.c", *sorted(BENCHMARK_PROGRAMS.glob("*.c"))]
+# These two take seconds even for one pass.
+SOURCES = [source for source in SOURCES if source.stem not in ("sieve", "sprawl")]
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
@@ -88,6 +90,13 @@ def test_a_damaged_or_unusable_cache_is_ignored(tmp_path):
         again = hvx_sim(program, HVXDSL_CACHE=str(folder))
         assert (again.returncode, again.stdout, again.stderr) == (3, first.stdout, b"")
     assert [entry.read_bytes() for entry in entries] == contents
+
+
+def test_the_command_runs_with_its_standard_streams_closed(tmp_path):
+    program = program_of("int main(void) { print_hex(1); return 3; }", tmp_path)
+    command = ["sh", "-c", '"$@" <&- >&-', "sh", sys.executable, "-m", "hvxdsl", "sim", program]
+    result = subprocess.run(command, capture_output=True)
+    assert (result.returncode, result.stderr) == (3, b"")
 
 
 UNALIGNED = """

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
-from hvxdsl.sim.engine.native import ENTRY, linker
+from hvxdsl.sim.engine.native import ENTRY, Effort, linker
 from hvxdsl.sim.semantics import REGISTER_TYPES, Value
 from hvxdsl.sim.semantics.context import BranchKind
 from hvxdsl.sim.semantics.values import BOOL, U32, select
@@ -102,9 +102,10 @@ def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) 
     emitter.line(f"%code = musttail call i32 %handler(ptr %state, ptr %memory, ptr {following})")
     emitter.line("ret i32 %code")
     text = emitter.module(f"define i32 {ENTRY}(ptr %state, ptr %memory, ptr %step)")
+    has_vectors = any(binding.file in ("V", "Q") for binding in emitter.bindings)
     return Handler(
         action,
-        linker().function(text, emitter.ir.helpers.values()),
+        linker().function(text, emitter.ir.helpers.values(), Effort.USUAL if has_vectors else Effort.QUICK),
         tuple(emitter.bindings),
         emitter.constants,
         record,

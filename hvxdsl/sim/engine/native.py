@@ -6,6 +6,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterable
+from enum import IntEnum
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -18,6 +19,15 @@ from hvxdsl.sim.semantics import Helper
 ENTRY = "@entry.point"
 # The x86-64 levels, each with a feature that shows the host to have it.
 _X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse4.2", "x86-64-v3": "avx2", "x86-64-v4": "avx512bw"}
+
+
+class Effort(IntEnum):
+    """How hard LLVM works on a module."""
+
+    # Its fast instruction selector and register allocator: good enough for one scalar instruction.
+    QUICK = 0
+    USUAL = 1
+    THOROUGH = 2
 
 
 def _host() -> tuple[str, str]:
@@ -41,9 +51,9 @@ class Linker:
         cpu, features = _host()
         self._triple = llvm.get_process_triple()
         target = llvm.Target.from_triple(self._triple)
-        self._machine, engine_machine = (
-            target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small", jit=True)
-            for _ in range(2)
+        self._quick_machine, self._machine, engine_machine = (
+            target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small", jit=True)
+            for level in (0, 2, 2)
         )
         # llvmlite's memory manager keeps an object's sections together, as the small code model needs.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), engine_machine, use_lmm=True)
@@ -51,30 +61,30 @@ class Linker:
         self._addresses: dict[str, int] = {}
         self._lock = threading.RLock()
 
-    def function(self, text: str, helpers: Iterable[Helper] = ()) -> int:
+    def function(self, text: str, helpers: Iterable[Helper] = (), effort: Effort = Effort.USUAL) -> int:
         """The address of the function that `text` defines as ENTRY."""
         name = "hvx." + hashlib.sha256(text.encode()).hexdigest()[:32]
         with self._lock:
             for helper in helpers:
                 if helper.name not in self._addresses:
-                    self.define(helper.name, helper.module, thorough=True)
-            return self.define(name, text.replace(ENTRY, "@" + name))
+                    self.define(helper.name, helper.module, Effort.THOROUGH)
+            return self.define(name, text.replace(ENTRY, "@" + name), effort)
 
-    def define(self, name: str, text: str, *, thorough: bool = False) -> int:
+    def define(self, name: str, text: str, effort: Effort = Effort.USUAL) -> int:
         """Link a module once, for later modules to call, and return the address of its function `name`."""
         with self._lock:
             if name not in self._addresses:
-                key = hashlib.sha256(f"{self._identity}{thorough}{text}".encode()).hexdigest()
+                key = hashlib.sha256(f"{self._identity}{effort:d}{text}".encode()).hexdigest()
                 code = object_cache.fetch(key)
                 if code is None:
-                    code = self._compile(text, thorough)
+                    code = self._compile(text, effort)
                     object_cache.store(key, code)
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
                 self._engine.finalize_object()
                 self._addresses[name] = self._engine.get_function_address(name)
             return self._addresses[name]
 
-    def _compile(self, text: str, thorough: bool) -> bytes:
+    def _compile(self, text: str, effort: Effort) -> bytes:
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple = self._triple
             module.data_layout = str(self._machine.target_data)
@@ -82,7 +92,7 @@ class Linker:
             module.verify()
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)
             with llvm.create_pass_builder(self._machine, tuning) as builder:
-                if thorough:
+                if effort is Effort.THOROUGH:
                     passes = builder.getModulePassManager()
                 else:
                     passes = llvm.create_new_module_pass_manager()
@@ -91,7 +101,8 @@ class Linker:
                     passes.add_simplify_cfg_pass()
                 with passes:
                     passes.run(module, builder)
-            code: bytes = self._machine.emit_object(module)
+            machine = self._quick_machine if effort is Effort.QUICK else self._machine
+            code: bytes = machine.emit_object(module)
             return code
 
 

@@ -28,6 +28,8 @@ class Thresholds:
 
 THRESHOLDS = Thresholds()
 _NODES_PER_INTERVAL = 200
+# LLVM takes as long over an empty module as over ten packets, so small groups share one.
+_BATCH_NODES = 200
 
 
 class Optimiser:
@@ -71,33 +73,47 @@ class Optimiser:
         warm = {node for node in candidates if node.records and node.plan and node.plan.inlinable}
         # A warm entry is a region that is often left and entered again: join it with its neighbours.
         joined = warm.union(*(self._members.get(node, ()) for node in warm))
-        for group in _connected(joined):
-            if not self._compile_if_worthwhile(group):
-                fresh = sorted((group & warm) - self._members.keys(), key=_place)
-                for start in range(0, len(fresh), self.thresholds.most_nodes):
-                    for part in _connected(set(fresh[start : start + self.thresholds.most_nodes])):
-                        self._compile_if_worthwhile(part)
+        batch: list[frozenset[Node]] = []
+        for group in self._worthwhile_groups(warm, joined):
+            if batch and sum(map(len, batch)) + len(group) > _BATCH_NODES:
+                self._compile(batch)
+                batch = []
+            batch.append(group)
+        if batch:
+            self._compile(batch)
         return len(joined)
 
-    def _compile_if_worthwhile(self, group: frozenset[Node]) -> bool:
-        table = self._graph.node_table
-        indices = [node.index for node in group]
+    def _worthwhile_groups(self, warm: set[Node], joined: set[Node]) -> Iterator[frozenset[Node]]:
+        for group in _connected(joined):
+            if self._is_worthwhile(group):
+                yield group
+                continue
+            fresh = sorted((group & warm) - self._members.keys(), key=_place)
+            for start in range(0, len(fresh), self.thresholds.most_nodes):
+                parts = _connected(set(fresh[start : start + self.thresholds.most_nodes]))
+                yield from filter(self._is_worthwhile, parts)
+
+    def _is_worthwhile(self, group: frozenset[Node]) -> bool:
         if len(group) > self.thresholds.most_nodes:
             return False
-        if table["heat"][indices].sum() < self.thresholds.break_even * len(group):
-            return False
-        shape = group, sum(edge.target in group for node in group for edge in node.edges)
-        if shape in self._compiled:
-            return False
-        region = compile_region(sorted(group, key=_place), self.options)
+        heat = self._graph.node_table["heat"][[node.index for node in group]].sum()
+        return heat >= self.thresholds.break_even * len(group) and _shape(group) not in self._compiled
+
+    def _compile(self, groups: list[frozenset[Node]]) -> None:
+        table = self._graph.node_table
+        group_of = {node: group for group in groups for node in group}
+        region = compile_region(sorted(group_of, key=_place), self.options)
         links = np.array(region.links, np.uint32)
         for way, node in enumerate(region.entries):
             table[["region", "links", "entry"]][node.index] = region.address, links.ctypes.data, way
-            self._members[node], self._links[node] = group, links
-        table["heat"][indices] = 0
-        self._compiled.add(shape)
-        self.regions_compiled += 1
-        return True
+            self._members[node], self._links[node] = group_of[node], links
+        table["heat"][[node.index for node in group_of]] = 0
+        self._compiled.update(map(_shape, groups))
+        self.regions_compiled += len(groups)
+
+
+def _shape(group: frozenset[Node]) -> tuple[frozenset[Node], int]:
+    return group, sum(edge.target in group for node in group for edge in node.edges)
 
 
 def _place(node: Node) -> tuple[int, InFlight]:
