@@ -1,4 +1,4 @@
-"""`hvx sim` against qemu-hexagon, whole process: `python -m benchmarks.simulator [program ...]`.
+"""`hvx sim` against qemu-hexagon, whole process: `python -m benchmarks.simulator [--runs N] [program ...]`.
 
 Each program repeats its work until the fastest QEMU that is installed needs over 5 s. Times are CPU time,
 the least of a few runs. Our bounds checks and cycle model are on, and the outputs must agree.
@@ -6,6 +6,8 @@ the least of a few runs. Our bounds checks and cycle model are on, and the outpu
 
 from __future__ import annotations
 
+import argparse
+import math
 import os
 import resource
 import shutil
@@ -20,13 +22,16 @@ from rich.table import Table
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "benchmarks" / "programs"
+VECTOR = "filter transpose lookup edges"
+SCALAR = (
+    "scalar_loops scalar_calls hashing sorting pointers machine floating sieve hashing-O0 sorting-O0 sprawl"
+)
 # How many times faster than QEMU each must be.
-GOALS = {"filter": 2.0, "transpose": 2.0, "lookup": 2.0, "scalar_loops": 1.0, "scalar_calls": 1.0}
-QEMU_SECONDS = 7.0
-RUNS = 3
+GOALS = dict.fromkeys(VECTOR.split(), 2.0) | dict.fromkeys(SCALAR.split(), 1.0)
+QEMU_SECONDS = 6.5
 # QEMU 7.2 knows nothing later than V67, which has every instruction that these programs need.
 QEMUS = {"qemu-hexagon-10": [], "qemu-hexagon": ["-cpu", "v67"]}
-CLANG_FLAGS = "--target=hexagon-unknown-linux-musl -mv68 -mhvx -mhvx-length=128B -O2 -ffreestanding"
+CLANG_FLAGS = "--target=hexagon-unknown-linux-musl -mv68 -mhvx -mhvx-length=128B -ffreestanding"
 
 
 def find(name: str) -> str | None:
@@ -35,8 +40,16 @@ def find(name: str) -> str | None:
 
 def build(name: str, repeat: int, folder: Path) -> str:
     program = str(folder / name)
-    flags = [*CLANG_FLAGS.split(), "-nostdlib", "-static", "-fuse-ld=lld", f"-DREPEAT={repeat}"]
-    subprocess.run(["clang-22", *flags, str(PROGRAMS / f"{name}.c"), "-o", program], check=True)
+    source, _, level = name.partition("-")
+    flags = [
+        *CLANG_FLAGS.split(),
+        f"-{level or 'O2'}",
+        "-nostdlib",
+        "-static",
+        "-fuse-ld=lld",
+        f"-DREPEAT={repeat}",
+    ]
+    subprocess.run(["clang-22", *flags, str(PROGRAMS / f"{source}.c"), "-o", program], check=True)
     return program
 
 
@@ -50,15 +63,29 @@ def timed(command: Sequence[str], environment: Mapping[str, str] | None = None) 
     return used() - before, output
 
 
-def measure(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[str, float, float, float]:
+def calibrate(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[list[str], int]:
+    """The fastest QEMU, and the repeats that keep it busy for QEMU_SECONDS."""
+    repeat = 1
+    while True:
+        program = build(name, repeat, folder)
+        seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus)
+        if seconds > 0.25:
+            # One slow trial would make the real runs too short.
+            seconds = min(seconds, timed([*qemu, program])[0])
+            return qemu, math.ceil(repeat * QEMU_SECONDS / seconds)
+        if seconds > 0.06:
+            qemus = [qemu]
+        repeat *= 3
+
+
+def measure(
+    name: str, qemus: Sequence[list[str]], runs: int, folder: Path
+) -> tuple[str, float, float, float]:
     """The fastest QEMU and its time, then ours with an empty and with a filled translation cache."""
-    repeat = 200
+    qemu, repeat = calibrate(name, qemus, folder)
     program = build(name, repeat, folder)
-    # The least of several trials, since one slow trial would make the real runs too short.
-    seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus for _ in range(RUNS))
-    program = build(name, int(repeat * QEMU_SECONDS / seconds), folder)
     rounds = []
-    for run in range(RUNS):
+    for run in range(runs):
         environment = {**os.environ, "HVXDSL_CACHE": str(folder / f"{name}-{run}")}
         ours = [sys.executable, "-m", "hvxdsl", "sim", program]
         results = [timed([*qemu, program]), timed(ours, environment), timed(ours, environment)]
@@ -70,7 +97,12 @@ def measure(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[str, f
     return version, theirs, cold, warm
 
 
-def main(names: Sequence[str]) -> int:
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("programs", nargs="*")
+    options = parser.parse_args()
+    names = options.programs
     qemus = [[path, *options] for name, options in QEMUS.items() if (path := find(name))]
     if not qemus or not find("clang-22") or set(names) - GOALS.keys():
         raise SystemExit(f"This needs clang-22, ld.lld-22 and qemu-hexagon. The programs: {', '.join(GOALS)}")
@@ -78,7 +110,8 @@ def main(names: Sequence[str]) -> int:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         for name in names or GOALS:
-            version, theirs, cold, warm = measure(name, qemus, Path(folder))
+            version, theirs, cold, warm = measure(name, qemus, max(options.runs, 1), Path(folder))
+            print(f"{name}: {theirs / cold:.2f}x", file=sys.stderr)
             missed |= theirs / cold < GOALS[name]
             times = (f"{seconds:.2f} s" for seconds in (theirs, cold, warm))
             table.add_row(name, version, *times, f"{theirs / cold:.2f}x", f"{GOALS[name]:.0f}x")
@@ -87,4 +120,4 @@ def main(names: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())
