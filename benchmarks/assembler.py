@@ -22,6 +22,13 @@ from tools.differential.verdicts import ours
 
 GOAL = 2.0
 _PACKETS_PER_FUNCTION = 40
+# A child's peak memory starts at its parent's, so a small process launches it.
+_LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(bool(status))
+"""
 
 
 class Cost(NamedTuple):
@@ -72,12 +79,11 @@ def single_instructions(count: int) -> str:
 def measure(command: list[str], cache: str) -> Cost:
     # An installed package has its bytecode cached, whatever this environment says.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+    result = subprocess.run(launcher, capture_output=True, text=True, env=environment)
+    if result.returncode:
         raise SystemExit(f"{' '.join(command)} failed")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(*map(float, result.stdout.split()[-2:]))
 
 
 def race(program: str, text: str, repeats: int) -> tuple[Cost, Cost]:
