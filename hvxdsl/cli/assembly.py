@@ -33,7 +33,7 @@ def _definitions(
 
 
 def feature_options(command: Command) -> Command:
-    command = click.option("--cabac", is_flag=True, help="Allow the optional decbin instruction.")(command)
+    command = click.option("--cabac", is_flag=True, help="Allow decbin, which is optional from v73.")(command)
     return click.option("--audio", is_flag=True, help="Allow the optional audio instructions.")(command)
 
 

@@ -9,6 +9,7 @@ from hvxdsl.errors import HvxError
 from hvxdsl.isa.form import Spelling
 
 ARCHITECTURES = (68, 69, 71, 73, 75, 79, 81)
+_LAST_WITH_CABAC = 71  # It is optional from then on.
 
 
 def _unknown_architecture(name: object) -> HvxError:
@@ -41,7 +42,9 @@ class Target:
         return f"v{self.arch}"
 
     def supports(self, form: Spelling) -> bool:
-        return form.first_arch <= self.arch and (form.feature is None or getattr(self, form.feature))
+        feature = form.feature
+        is_standard = feature is None or (feature == "cabac" and self.arch <= _LAST_WITH_CABAC)
+        return form.first_arch <= self.arch and (is_standard or getattr(self, feature or ""))
 
     @property
     def llvm_options(self) -> list[str]:
