@@ -52,7 +52,7 @@ def crowded_packets(instructions: int) -> str:
     packets = _legal_packets(rng)
     lines: list[str] = []
     while instructions > 0:
-        name = f"function{len(lines)}"
+        name = f"routine{len(lines)}"
         lines += [f"\t.globl {name}", "\t.p2align 4", f"\t.type {name},@function", f"{name}:  // a comment"]
         body = [next(packets) for _ in range(_PACKETS_PER_FUNCTION)]
         body[0] = f"{{ r0 = add(pc,##table@PCREL); call helper{rng.randrange(100)} }}".replace("; ", " }\n{ ")
@@ -115,7 +115,7 @@ def main() -> int:
     for title, make in (("single instructions", single_instructions), ("crowded packets", crowded_packets)):
         text = make(arguments.instructions)
         for copies in (1, 10)[: 1 + arguments.tenfold]:
-            whole = "".join(text.replace("function", f"function{copy}_") for copy in range(copies))
+            whole = "".join(text.replace("routine", f"routine{copy}_") for copy in range(copies))
             mine, other = race(reference.path, whole, repeats=3 if copies == 1 else 1)
             ratios.append(mine.seconds / other.seconds)
             print(
