@@ -44,7 +44,12 @@ def _is_register(word: str) -> bool:
 
 def _is_assignment(text: str) -> bool:
     """`size = 4` is one. `rr0 = r1` is not, but a slip that must not define a symbol."""
-    return _ASSIGNMENT.fullmatch(text) is not None and not any(map(_is_register, FIRST_WORD.findall(text)))
+    match = _ASSIGNMENT.fullmatch(text)
+    return (
+        match is not None
+        and not _is_register(match[1])
+        and not any(map(_is_register, FIRST_WORD.findall(text)))
+    )
 
 
 class _Assembler:

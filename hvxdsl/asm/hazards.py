@@ -38,7 +38,7 @@ def _vector_hazards(instruction: Instruction, others: list[Instruction]) -> Iter
         for other in readers if form.is_tmp else ():
             if "accumulates" in other.form.traits and not results.isdisjoint(writes(other)):
                 yield f"feeds the accumulator of `{other}`, which the manual forbids"
-    stored = [new_register(other) for other in others if other.form.new_operand is not None]
+    stored = (new_register(other) for other in others if other.form.new_operand is not None)
     if "VTMP" in form.implicit_writes and ("V", VTMP) not in stored:
         yield "needs `vmem(...) = vtmp.new` in its packet, or it gathers to nowhere"
     if form.hvx_class == "HIST" and not any(other.form.is_tmp and other.form.loads for other in others):

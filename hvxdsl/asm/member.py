@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hvxdsl.asm import pairing
+from hvxdsl.asm.hazards import sets_up_loop
 from hvxdsl.asm.rules import IMPLICIT_REGISTERS, PacketError
 from hvxdsl.asm.shuffle import Needs, needs_of
 from hvxdsl.isa import Form, Instruction, Operand
@@ -47,7 +48,9 @@ def profile_of(form: Form, arch: int) -> Profile:
         file not in ("R", "P", "V", "Q") for file in [*(each.file for each in results), *dict(implicit)]
     )
     reasons = {
-        CHECK_ALL: is_temporary or writes_control or "late_predicate" in form.traits,
+        CHECK_ALL: is_temporary
+        or (writes_control and not sets_up_loop(form))
+        or "late_predicate" in form.traits,
         CHECK_COMPANY: form.is_solo or "alu_company_only" in form.traits,
         CHECK_HAZARDS: is_temporary or writes_control or form.is_cur or form.hvx_class == "HIST",
         NEW_PREDICATE: "if_new" in form.traits,

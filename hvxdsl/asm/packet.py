@@ -146,7 +146,7 @@ class Packet:
 
     def _check_registers(self, written: int) -> None:
         members = self.members
-        is_doubtful = self.steps & CHECK_ALL
+        is_doubtful = self.steps & CHECK_ALL or self.loops != NO_LOOP
         for member in members if self.steps & NEW_PREDICATE else ():
             if member.steps & NEW_PREDICATE and (predicate := condition(member.instruction)):
                 is_doubtful |= not written & register_mask("P", predicate[0])

@@ -103,8 +103,10 @@ def _patterns_with(word: str | None) -> dict[str, list[Pattern]]:
 
 
 def rarest_word(shape: str) -> str | None:
-    known = [word for word in shape.split(" ") if word in vocabulary()]
-    return min(known, key=lambda word: len(vocabulary()[word]), default=None)
+    words = vocabulary()
+    return min(
+        (word for word in shape.split(" ") if word in words), key=lambda word: len(words[word]), default=None
+    )
 
 
 @lru_cache(maxsize=1 << 13)

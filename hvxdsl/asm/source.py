@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 
 from hvxdsl.asm.diagnostics import Excerpt
 from hvxdsl.errors import Location
@@ -30,7 +31,7 @@ _STATEMENT = re.compile(
     rf"""|#[^\n]*|\Z|([^;\n{{}}"']+(?=[;\n{{}}])|(?:[^;\n{{}}"']+|{_QUOTED}|')+))""",
     re.ASCII,
 )
-_LINE_MARKER = re.compile(r'^#[ \t]*(?:line[ \t]+)?(\d{1,9})[ \t]+"([^"\n]*)"', re.MULTILINE)
+_LINE_MARKER = re.compile(r'\n#[ \t]*(?:line[ \t]+)?(\d{1,9})[ \t]+"([^"\n]*)"')
 # A line break inside a block comment ends no statement.
 _SOFT_BREAK = "\v"
 _SHOWN_CALLS = 4
@@ -74,14 +75,14 @@ class File(Source):
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer("\n", self._written))]
+        return [0, *accumulate(len(line) + 1 for line in self._written.split("\n")[:-1])]
 
     @cached_property
     def _markers(self) -> list[tuple[int, int, str]]:
         """The C preprocessor's notes: from this line of ours on, it is that line of that file."""
         return [
             (bisect_right(self._line_starts, match.start()) + 1, int(match[1]), match[2])
-            for match in _LINE_MARKER.finditer(self._written)
+            for match in _LINE_MARKER.finditer("\n" + self._written)
         ]
 
     def excerpt(self, offset: int) -> Excerpt:
