@@ -1,3 +1,3 @@
-from hvxdsl.cli import main
+from hvxdsl.cli import run
 
-main(prog_name="hvx")
+run()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import gc
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +28,7 @@ from hvxdsl.asm.scope import Scope
 from hvxdsl.asm.source import CLOSE, LABEL, NAME, OPEN, OTHER, File, Source, decode_text
 from hvxdsl.asm.syntax import parse_assignment, parse_expression, unquote
 from hvxdsl.asm.unit import Unit
+from hvxdsl.collector import collector_paused
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 from hvxdsl.isa import Instruction, Target
@@ -224,14 +224,8 @@ def assemble(
     assembler = _Assembler(file, target or Target(), [Path(), *map(Path, include)])
     for symbol, value in (define or {}).items():
         assembler.scope.assign(symbol, value)
-    # A run makes many lasting objects and little garbage, so the collector would only rescan them.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         return assembler.run()
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def assemble_file(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from typing import Any
 
 import click
 
 from hvxdsl.errors import HvxError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 _SUMMARIES = {
     "list": "Show the shipped kernels, their parameters and tensors.",
@@ -52,3 +55,13 @@ class _LazyGroup(click.Group):
 @click.version_option(package_name="hvxdsl")
 def main() -> None:
     """Write, assemble, simulate and run Hexagon HVX code."""
+
+
+def run() -> None:
+    """Run `main` as a whole process, which can spare itself most garbage collection."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main(prog_name="hvx")
+    finally:
+        # Python would otherwise search everything for cycles on its way out.
+        gc.freeze()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from hvxdsl.collector import collector_paused
 from hvxdsl.compiler.driver import compile_procedure, split_procedures
 from hvxdsl.compiler.emit import emit_procedures
 from hvxdsl.compiler.ir import Procedure
@@ -16,18 +15,6 @@ from hvxdsl.errors import HvxError, Location
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.recorder import Traced
 from hvxdsl.skel import Body, Options
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The passes make many objects and few cycles, and looking for those takes a third of their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _record(
@@ -55,7 +42,7 @@ def declare_kernel(function: Callable[..., Any], parameters: Mapping[str, Any], 
 
 def compile_kernel(function: Callable[..., Any], parameters: Mapping[str, Any], options: Options) -> Body:
     variant, procedures = _record(function, parameters, options)
-    with _collector_paused():
+    with collector_paused():
         compiled = [compile_procedure(procedure, options) for procedure in procedures]
     notes = dict.fromkeys(note for _, each in compiled for note in each)
     return Body(
