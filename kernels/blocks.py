@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import hvxdsl as hx
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
-from hvxdsl.kernels.tiles import Filter
 
 MAX_VECTORS = 64
 
@@ -20,6 +19,7 @@ class Block:
     frames: hx.Scalar
     vectors: hx.Scalar
     groups: tuple[Index, Index]
+    is_odd: hx.Condition
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,8 @@ class Blocks:
     overlap: int
 
     @staticmethod
-    def fitting(conv: Filter, frames: int, tile: int, budget_bytes: int) -> Blocks:
-        overlap = (conv.taps - 1) * conv.dilation
-        cached = min(budget_bytes // (128 * conv.in_channels), MAX_VECTORS)
+    def fitting(channels: int, overlap: int, frames: int, tile: int, budget_bytes: int) -> Blocks:
+        cached = min(budget_bytes // (128 * channels), MAX_VECTORS)
         # If the two conflict, a block that is mostly overlap is worse than one that misses the cache.
         tiles = max(cached // tile, ceil_div(4 * overlap + 1, LANES * tile))
         return Blocks(min(tiles, ceil_div(frames + overlap, LANES * tile)) * tile, overlap)
@@ -52,9 +51,15 @@ class Blocks:
                 for start in k.range(0, length, self.step, peel=False):
                     yield self._block(start, length, run)
         else:
-            for start in k.parallel(0, length, self.step, peel=False):
-                yield self._block(start, length, (0, groups))
+            yield from self.for_groups(k, length, (0, groups))
+
+    def for_groups(self, k: hx.Builder, length: hx.Scalar, groups: tuple[Index, Index]) -> Iterator[Block]:
+        """The same for one run of groups, with the blocks shared out."""
+        for start in k.parallel(0, length, self.step, peel=False):
+            yield self._block(start, length, groups)
 
     def _block(self, start: hx.Scalar, length: hx.Scalar, groups: tuple[Index, Index]) -> Block:
         frames = hx.minimum(length - start, self.step)
-        return Block(start, frames, (frames + self.overlap + LANES - 1) // LANES, groups)
+        return Block(
+            start, frames, (frames + self.overlap + LANES - 1) // LANES, groups, start // self.step % 2 == 1
+        )

@@ -16,7 +16,7 @@ from hvxdsl.kernels.tiles import GROUP, Filter, Tile, Weights, add_tap, tiles
 # A full-scale term is 2^22, so an i32 holds the sum of 511. This many pairs of them are safe.
 SAFE_PAIRS = 255
 MAX_TERMS = 1 << 16
-BLOCK_BYTES = 160 * 1024
+BLOCK_BYTES = 192 * 1024
 
 
 @hx.kernel(choices={"tile": (2, 3, 4, 5)})
@@ -59,13 +59,13 @@ def conv1d_w8a16(
                 hx.where(2 * pair < in_channels, even, 0),
                 hx.where(2 * pair + 1 < in_channels, odd, 0),
             )
-        twice: hx.Scalar = (even | odd << 8) * 0x1_0001
-        return twice
+        both: hx.Scalar = (even | odd << 8).astype(hx.u16)
+        return both
 
     conv = Filter(
-        out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None, dtype=hx.i32
+        out_channels, pairs, taps, taps // 2, min(dilation, frames), weight_pair, bias=None, dtype=hx.u16
     )
-    blocks = Blocks.fitting(conv, frames, tile, BLOCK_BYTES)
+    blocks = Blocks.fitting(conv.in_channels, conv.reach, frames, tile, BLOCK_BYTES)
     workspace = Workspace(k)
     weights = Weights(k, workspace, conv, once=frames <= blocks.step)
     inputs = k.scratch(hx.i32, (pairs, (blocks.vectors + 1) * LANES), per_thread=True)
@@ -79,12 +79,13 @@ def conv1d_w8a16(
         for t in k.range(0, block.vectors * LANES, 2 * LANES, peel=False):
             prefetch(k, x, 0, first + t + 2 * LANES, 2 * LANES, in_channels)
             for pair in k.range(pairs):
-                even, odd = (raw_windows(x, channel(i), first + t, 1)[0] for i in (2 * pair, 2 * pair + 1))
+                even, odd = (
+                    raw_windows(x, channel(i), first + t, 2 * LANES)[0] for i in (2 * pair, 2 * pair + 1)
+                )
                 for j, both in zip((0, LANES), hx.interleave(even, odd), strict=True):
                     inputs.vector[pair, t + j] = extent.keep(k, first + t + j, both.bitcast(hx.i32))
 
-        for group in k.range(*block.groups, peel=False):
-            packed = weights.of(group)
+        for group, packed in weights.in_turn(block):
             for done in k.range(taps):
                 is_first = None if taps == 1 else done == 0
                 for run in k.range(runs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import hvxdsl as hx
@@ -10,12 +11,14 @@ from hvxdsl.kernels.blocks import Blocks
 from hvxdsl.kernels.checks import require_choice, require_range
 from hvxdsl.kernels.direct import BLOCK_BYTES, convolve_direct
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, prefetch
-from hvxdsl.kernels.lanes import LANES, ceil_div, deinterleave, interleave
+from hvxdsl.kernels.lanes import LANES, Index, ceil_div, deinterleave, interleave
 from hvxdsl.kernels.tiles import GROUP, Filter
 
+# There is also "frugal", which tuning need not try: it spends cycles to save misses, which are free there.
 METHODS = ("direct", "phases", "winograd")
 TILES = (2, 3, 4)
 MAX_PHASES = 64
+BAND_CHANNELS = 128
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Convolver:
     tile: int | None
 
     def __post_init__(self) -> None:
-        require_choice("method", self.method, ("auto", *METHODS))
+        require_choice("method", self.method, ("auto", *METHODS, "frugal"))
         if self.tile is not None:
             require_range(2, 6, tile=self.tile)
 
@@ -39,17 +42,21 @@ class Convolver:
         method = self._fastest(conv, sink.tensor.shape[1]) if self.method == "auto" else self.method
         if method != "direct" and conv.dilation > 1:
             replace(self, method=method)._by_phases(conv, source, sink, length)
-        elif method == "winograd" and conv.taps > 1:
+        elif method in ("winograd", "frugal") and conv.taps > 1:
             if sink.tensor.dtype != hx.f32 and conv.in_channels > winograd.SLAB_CHANNELS:
                 # Its slabs add up in the output, which must not be narrowed until they all have.
                 self._by_phases(conv, source, sink, length)
             else:
                 tile = self._tile(method, conv)
-                winograd.convolve_winograd(self.k, self.workspace, conv, source, sink, length, tile)
+                winograd.convolve_winograd(
+                    self.k, self.workspace, conv, source, sink, length, tile, method == "frugal"
+                )
         else:
             convolve_direct(self.k, self.workspace, conv, source, sink, length, self._tile("direct", conv))
 
     def _tile(self, method: str, conv: Filter) -> int:
+        if method == "frugal":
+            return self.tile or 1
         return self.tile or (winograd.widest_cached_tile(conv) if method == "winograd" else 4)
 
     def _by_phases(self, conv: Filter, source: Source, sink: Sink, length: hx.Scalar) -> None:
@@ -65,23 +72,26 @@ class Convolver:
         convolved = self.workspace.get("convolved", hx.f32, (conv.out_channels, capacity + LANES))
         per_phase = (length + phases - 1) // phases
         pitch = (per_phase + conv.lead + LANES - 1) // LANES * LANES
-        for q in k.parallel(0, pitch, LANES, peel=False):
-            source.prefetch(k, (q + LANES) * phases, phases * LANES, range(conv.in_channels))
-            for i in k.range(conv.in_channels):
-                for p, phase in enumerate(deinterleave(k, source.read(k, i, q * phases, phases))):
-                    split.vector[i, p * pitch + q] = phase
+        for first, rows in _bands(k, conv.in_channels):
+            for q in k.parallel(0, pitch, LANES, peel=False):
+                prefetch(k, source.tensor, first, (q + LANES) * phases, phases * LANES, rows)
+                for i in k.range(first, first + rows):
+                    for p, phase in enumerate(deinterleave(k, source.read(k, i, q * phases, phases))):
+                        split.vector[i, p * pitch + q] = phase
         self(
             replace(conv, dilation=1), Source(split, Extent(phases * pitch)), Sink(convolved), phases * pitch
         )
         lanes = sink.tensor.dtype.lanes
-        for q in k.parallel(0, per_phase, lanes, peel=False):
-            for p in range(phases):
-                prefetch(k, convolved, 0, p * pitch + q + lanes, lanes, conv.out_channels)
-            for o in k.range(conv.out_channels):
-                merged = []
-                for t in range(0, lanes, LANES):
-                    merged += interleave(k, [convolved.vector[o, p * pitch + q + t] for p in range(phases)])
-                sink.write(k, o, q * phases, merged)
+        for first, rows in _bands(k, conv.out_channels):
+            for q in k.parallel(0, per_phase, lanes, peel=False):
+                for p in range(phases):
+                    prefetch(k, convolved, first, p * pitch + q + lanes, lanes, rows)
+                for o in k.range(first, first + rows):
+                    merged = []
+                    for t in range(0, lanes, LANES):
+                        each = [convolved.vector[o, p * pitch + q + t] for p in range(phases)]
+                        merged += interleave(k, each)
+                    sink.write(k, o, q * phases, merged)
 
     def _fastest(self, conv: Filter, frames: int) -> str:
         methods = ["direct"]
@@ -107,12 +117,23 @@ class Convolver:
             products, span = pieces * (piece_taps + 3), winograd.SPAN
             per_vector = (products * (inputs * 1.02 + 4 * slabs) + 45 * slabs) * outputs + 30 * inputs
         else:
-            blocks, span = Blocks.fitting(conv, frames, tile, BLOCK_BYTES), LANES
+            blocks, span = Blocks.fitting(conv.in_channels, conv.reach, frames, tile, BLOCK_BYTES), LANES
             per_vector = (conv.taps * (inputs + 5) + 10) * outputs + 2 * inputs
         whole, rest = divmod(frames, blocks.step)
         last = ceil_div(rest + blocks.overlap, span) if rest else 0
         # Vectors that do not fill a register tile cost a sixth more.
         return packets + per_vector * (whole * blocks.vectors * LANES / span + last + last % tile / 6)
+
+
+def _bands(k: hx.Builder, channels: int) -> Iterator[tuple[Index, int]]:
+    """A loop on the DSP over equal bands of channels, so that what is prefetched stays cached until its use.
+
+    It gives each one's first channel, and their number. Channels that do not divide well are one band.
+    """
+    sizes = range(BAND_CHANNELS, BAND_CHANNELS // 4, -1)
+    rows = next((size for size in sizes if channels % size == 0), channels)
+    for first in k.range(0, channels, rows, peel=False) if rows < channels else [0]:
+        yield first, rows
 
 
 def _phase_pitch(conv: Filter, frames: int) -> int:

@@ -22,7 +22,7 @@ def convolve_direct(
     tile: int,
 ) -> None:
     capacity, lanes = sink.tensor.shape[1], sink.tensor.dtype.lanes
-    blocks = Blocks.fitting(conv, capacity, tile, BLOCK_BYTES)
+    blocks = Blocks.fitting(conv.in_channels, conv.reach, capacity, tile, BLOCK_BYTES)
     weights = Weights(k, workspace, conv, once=capacity <= blocks.step)
     inputs = workspace.get("inputs", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
     reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
@@ -36,8 +36,7 @@ def convolve_direct(
             for i in k.range(conv.in_channels):
                 (inputs.vector[i, t],) = source.read(k, i, first + t, 1)
 
-        for group in k.range(*block.groups, peel=False):
-            taps = weights.of(group)
+        for group, taps in weights.in_turn(block):
             for done in k.range(conv.taps):
                 for each in tiles(k, block.vectors, tile):
                     sums = multiply(k, taps.at(conv.taps - 1 - done), inputs, each)

@@ -42,9 +42,12 @@ def row_vector(tensor: hx.Tensor, t: Index, ahead: int) -> Index:
     return first
 
 
-def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, count: int) -> list[hx.Vector]:
-    """`count` consecutive vectors from any frame `t`. Lanes outside the row hold anything."""
-    loaded = [tensor.padded().vector[channel, row_vector(tensor, t, j)] for j in range(count + 1)]
+def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, frames: int) -> list[hx.Vector]:
+    """The vectors that hold `frames` frames from any `t`. Lanes past those, or the row, hold anything."""
+    places = [row_vector(tensor, t, j) for j in range(ceil_div(frames, tensor.dtype.lanes))]
+    # Ending at the last frame that is wanted often spares a cache line.
+    places.append(row_vector(tensor, t + frames - 1, 0))
+    loaded = [tensor.padded().vector[channel, at] for at in places]
     return [hx.shift_lanes(low, high, t % tensor.dtype.lanes) for low, high in pairwise(loaded)]
 
 
@@ -80,9 +83,9 @@ class Source:
     tensor: hx.Tensor
     extent: Extent
 
-    def read(self, k: hx.Builder, channel: Index, t: Index, count: int) -> list[hx.Vector]:
-        """`count` f32 vectors from any frame `t`."""
-        raw = raw_windows(self.tensor, channel, t, ceil_div(count * LANES, self.tensor.dtype.lanes))
+    def read(self, k: hx.Builder, channel: Index, t: Index, count: int, unused: int = 0) -> list[hx.Vector]:
+        """`count` f32 vectors from any frame `t`. The last `unused` lanes may hold anything."""
+        raw = raw_windows(self.tensor, channel, t, count * LANES - unused)
         values = [half for vector in raw for half in as_f32(vector)]
         return [self.extent.keep(k, t + j * LANES, values[j]) for j in range(count)]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import hvxdsl as hx
+from hvxdsl.kernels.blocks import Block
 from hvxdsl.kernels.frames import Workspace, prefetch
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
 
@@ -25,11 +26,21 @@ class Filter:
     dilation: int
     weight: Callable[[Index, Index, Index], hx.Scalar]
     bias: Callable[[Index], hx.Scalar] | None
-    dtype: hx.DType = hx.f32  # Of the weights.
+    dtype: hx.DType = hx.f32  # Of the weights. A u16 is repeated to fill a lane.
 
     @property
     def groups(self) -> int:
         return ceil_div(self.out_channels, GROUP)
+
+    @property
+    def reach(self) -> int:
+        """The frames from the first tap to the last."""
+        return (self.taps - 1) * self.dilation
+
+    def of_inputs(self, channels: range) -> Filter:
+        return replace(
+            self, in_channels=len(channels), weight=lambda o, i, tap: self.weight(o, channels.start + i, tap)
+        )
 
     def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
         return values if self.bias is None else [value + self.bias(o) for value in values]
@@ -47,20 +58,48 @@ class Weights:
     """A filter's weights, copied to [tap, input * GROUP + row] for each group, the order of their use.
 
     If they are used only `once`, each group is packed when its turn comes, and never leaves the cache.
+    Otherwise all are kept or, if given, `held` at a time, which `hold` chooses.
     """
 
-    def __init__(self, k: hx.Builder, workspace: Workspace, conv: Filter, once: bool) -> None:
+    def __init__(
+        self, k: hx.Builder, workspace: Workspace, conv: Filter, once: bool, held: int | None = None
+    ) -> None:
         self._k, self._workspace, self._conv, self._once = k, workspace, conv, once
         shape = (conv.taps, conv.in_channels * GROUP)
         if once:
             self._packed = workspace.get("group", conv.dtype, shape, per_thread=True).padded()
         else:
-            self._packed = workspace.get("weights", conv.dtype, (conv.groups, *shape)).padded()
-            for group in k.parallel(conv.groups, peel=False):
-                self._pack(group, self._packed.at(group))
+            self._packed = workspace.get("weights", conv.dtype, (held or conv.groups, *shape)).padded()
+            if held is None and k.threads > 1:
+                for group in k.parallel(conv.groups, peel=False):
+                    self._pack(group, self._packed.at(group))
 
-    def of(self, group: hx.Scalar) -> hx.Tensor:
-        """A group's weights, in 32-bit lanes."""
+    def hold(self, first: hx.Scalar, count: hx.Scalar, scratch: hx.Tensor) -> None:
+        """Pack `count` groups from `first`, in place of those that were held. `scratch` is needed next."""
+        for place in self._k.parallel(count, peel=False):
+            self._pack(first + place, self._packed.at(place))
+            # Of all these, the cache should give up only the weights that were copied from.
+            prefetch(self._k, scratch, 0, 0, scratch.shape[1], scratch.shape[0])
+            for each in self._k.range(count, peel=False):
+                self._prefetch(each)
+
+    def in_turn(self, block: Block) -> Iterator[tuple[hx.Scalar, hx.Tensor]]:
+        """A loop on the DSP over a block's groups and their weights.
+
+        Odd blocks go backwards, so that each starts with the weights that are still in the cache.
+        """
+        k, (first, stop) = self._k, block.groups
+        for turn in k.range(first, stop, peel=False):
+            group = hx.where(block.is_odd, first + stop - 1 - turn, turn)
+            if not self._once and k.threads == 1:
+                # With no other thread waiting for them, the first block can use them fresh from packing.
+                with k.when(block.start == 0):
+                    self._pack(group, self._packed.at(group))
+            following = hx.clip(group + hx.where(block.is_odd, -1, 1), first, stop - 1)
+            yield group, self.of(group, following)
+
+    def of(self, group: hx.Scalar, following: hx.Scalar | None = None) -> hx.Tensor:
+        """The weights of one of the groups that are held, in 32-bit lanes. It prefetches the `following`."""
         shape = self._packed.shape[-2:]
         size = math.prod(shape)
         if self._once:
@@ -68,14 +107,20 @@ class Weights:
             self._pack(group, packed)
         else:
             packed = self._packed.at(group)
-            prefetch(self._k, self._packed.view((self._conv.groups, size)), group + 1, 0, size)
-        if packed.dtype != hx.f16:
+            if following is not None:
+                self._prefetch(following)
+        if packed.dtype.lanes == LANES:
             return packed
-        wide = self._workspace.get("widened", hx.f32, shape, per_thread=True)
-        for at in self._k.range(0, size, hx.f16.lanes):
+        is_float = packed.dtype == hx.f16
+        wide = self._workspace.get("widened", hx.f32 if is_float else hx.u32, shape, per_thread=True)
+        for at in self._k.range(0, size, packed.dtype.lanes):
             for j, half in enumerate(hx.unpack(packed.view((size,)).vector[at])):
-                wide.view((size,)).vector[at + j * LANES] = half
+                wide.view((size,)).vector[at + j * LANES] = half if is_float else half | half << 16
         return wide
+
+    def _prefetch(self, group: hx.Scalar) -> None:
+        held, size = self._packed.shape[0], math.prod(self._packed.shape[1:])
+        prefetch(self._k, self._packed.view((held, size)), group, 0, size)
 
     def _pack(self, group: hx.Scalar, packed: hx.Tensor) -> None:
         k, conv = self._k, self._conv
@@ -98,10 +143,12 @@ class Tile:
 
 def tiles(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[Tile]:
     """Loops on the DSP that cover a group with tiles `width` vectors wide, and the rest with tall ones."""
-    whole = vectors // width * width
-    for vector in k.range(0, whole, width, peel=False):
-        for row in k.range(0, GROUP, ROWS, peel=False):
-            yield Tile([row + r for r in range(ROWS)], [(vector + j) * LANES for j in range(width)])
+    whole: Index = 0
+    if width > 1:
+        whole = vectors // width * width
+        for vector in k.range(0, whole, width, peel=False):
+            for row in k.range(0, GROUP, ROWS, peel=False):
+                yield Tile([row + r for r in range(ROWS)], [(vector + j) * LANES for j in range(width)])
     for vector in k.range(whole, vectors, peel=False):
         yield Tile(list(range(GROUP)), [vector * LANES])
 
