@@ -181,3 +181,15 @@ def test_a_programs_hot_loop_is_still_checked(access, kind, tmp_path):
     int main(void) {{ char *at = data; for (int i = 0;; i++, at += 4) {access} = i; }}"""
     with fault(kind):
         run_program(program_of(body, tmp_path))
+
+
+def test_code_too_large_for_one_region_runs_alike_as_many_chained_ones(tmp_path, monkeypatch):
+    program = compile_program(
+        BENCHMARK_PROGRAMS / "machine.c", tmp_path / "program", "-mv73", "-O2", "-DREPEAT=3"
+    )
+    results = []
+    for break_even in (10**12, 20):
+        monkeypatch.setattr(optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 64, break_even, most_nodes=8))
+        results.append(run_program(program))
+    assert results[0].stdout == subprocess.check_output([tool("qemu-hexagon-10"), program])
+    assert results[0] == results[1]

@@ -93,9 +93,11 @@ class Emitter(Context):
             self.put(status, self.get(status) | self._status)
         self._writes, self._status = [], None
 
+    def function(self, header: str) -> str:
+        return "\n".join([header + " nounwind {", "entry:", *self.ir.lines, "}"])
+
     def module(self, header: str) -> str:
-        body = [header + " nounwind {", "entry:", *self.ir.lines, "}"]
-        return "\n".join([runtime.DECLARATIONS, *self.ir.declarations.values(), *body])
+        return "\n".join([runtime.DECLARATIONS, *self.ir.declarations.values(), self.function(header)])
 
     # Plain IR.
 

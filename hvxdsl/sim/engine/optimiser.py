@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvxdsl.sim.engine.graph import Graph, Node
-from hvxdsl.sim.engine.region import RegionOptions, compile_region
+from hvxdsl.sim.engine.region import RegionOptions, compile_regions
 from hvxdsl.sim.engine.timing import InFlight
 
 
@@ -30,6 +30,12 @@ THRESHOLDS = Thresholds()
 _NODES_PER_INTERVAL = 200
 # LLVM takes as long over an empty module as over ten packets, so small groups share one.
 _BATCH_NODES = 200
+# A function's entry and exit make even the smallest as slow to compile as this many packets.
+_LEAST_NODES = 6
+# A side path may have this many times less heat than a warm node.
+_SIDE_PATH_RARITY = 32
+# A hub has this many times the mean heat of the code around it.
+_HUB_HEAT = 8
 
 
 class Optimiser:
@@ -70,7 +76,7 @@ class Optimiser:
         nodes = self._graph.nodes
         heat = self._graph.node_table["heat"][: len(nodes)]
         candidates = (nodes[index] for index in np.flatnonzero(heat >= self.thresholds.warm).tolist())
-        warm = {node for node in candidates if node.records and node.plan and node.plan.inlinable}
+        warm = set(filter(_is_compilable, candidates))
         # A warm entry is a region that is often left and entered again: join it with its neighbours.
         joined = warm.union(*(self._members.get(node, ()) for node in warm))
         batch: list[frozenset[Node]] = []
@@ -84,32 +90,60 @@ class Optimiser:
         return len(joined)
 
     def _worthwhile_groups(self, warm: set[Node], joined: set[Node]) -> Iterator[frozenset[Node]]:
+        claimed, most_nodes = set(joined), self.thresholds.most_nodes
         for group in _connected(joined):
             if self._is_worthwhile(group):
                 yield group
                 continue
             fresh = sorted((group & warm) - self._members.keys(), key=_place)
-            for start in range(0, len(fresh), self.thresholds.most_nodes):
-                parts = _connected(set(fresh[start : start + self.thresholds.most_nodes]))
-                yield from filter(self._is_worthwhile, parts)
+            if len(fresh) > most_nodes:
+                # Without its hubs, such as a loop that calls all the rest, such code falls into small parts.
+                heat = self._graph.node_table["heat"]
+                least = _HUB_HEAT * heat[[node.index for node in fresh]].mean()
+                hubs = {node for node in fresh if heat[node.index] > least}
+                yield from filter(self._is_worthwhile, _connected(hubs))
+                fresh = [node for node in fresh if node not in hubs]
+            for start in range(0, len(fresh), most_nodes):
+                parts = _connected(set(fresh[start : start + most_nodes]))
+                for part in filter(self._is_worthwhile, parts):
+                    yield self._with_side_paths(part, claimed) if len(group) > most_nodes else part
+
+    def _with_side_paths(self, part: frozenset[Node], claimed: set[Node]) -> frozenset[Node]:
+        """Add rare paths now, since a part of code too large for one region is never compiled again."""
+        heat, least = self._graph.node_table["heat"], self.thresholds.warm // _SIDE_PATH_RARITY
+        members, most = sorted(part, key=_place), min(2 * len(part), self.thresholds.most_nodes)
+        for node in members:
+            for target in (edge.target for edge in node.edges):
+                is_wanted = heat[target.index] > least and _is_compilable(target)
+                is_free = target not in claimed and target not in self._members
+                if is_wanted and is_free and len(members) < most:
+                    claimed.add(target)
+                    members.append(target)
+        return frozenset(members)
 
     def _is_worthwhile(self, group: frozenset[Node]) -> bool:
         if len(group) > self.thresholds.most_nodes:
             return False
         heat = self._graph.node_table["heat"][[node.index for node in group]].sum()
-        return heat >= self.thresholds.break_even * len(group) and _shape(group) not in self._compiled
+        cost = self.thresholds.break_even * max(len(group), _LEAST_NODES)
+        return heat >= cost and _shape(group) not in self._compiled
 
     def _compile(self, groups: list[frozenset[Node]]) -> None:
         table = self._graph.node_table
-        group_of = {node: group for group in groups for node in group}
-        region = compile_region(sorted(group_of, key=_place), self.options)
-        links = np.array(region.links, np.uint32)
-        for way, node in enumerate(region.entries):
-            table[["region", "links", "entry"]][node.index] = region.address, links.ctypes.data, way
-            self._members[node], self._links[node] = group_of[node], links
-        table["heat"][[node.index for node in group_of]] = 0
+        entries = table[["region", "links", "entry"]]
+        regions = compile_regions([sorted(group, key=_place) for group in groups], self.options)
+        for group, region in zip(groups, regions, strict=True):
+            links = np.array(region.links, np.uint32)
+            for way, node in enumerate(region.entries):
+                entries[node.index] = region.address, links.ctypes.data, way
+                self._members[node], self._links[node] = group, links
+            table["heat"][[node.index for node in group]] = 0
         self._compiled.update(map(_shape, groups))
         self.regions_compiled += len(groups)
+
+
+def _is_compilable(node: Node) -> bool:
+    return bool(node.records and node.plan and node.plan.inlinable)
 
 
 def _shape(group: frozenset[Node]) -> tuple[frozenset[Node], int]:

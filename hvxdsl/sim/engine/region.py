@@ -6,6 +6,7 @@ Writes go to the state as well, so an exit has nothing to save, and the region c
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ _TAKEN_SHIFT, _LINK_SHIFT = 16, 32
 # One addition does all the counting: the tally has the cycles since entry in its low half, and the packets
 # less their limit in its high half, so that it is negative until the limit is reached.
 _ONE_PACKET = 1 << 32
+_PARAMETERS = "ptr noalias %state, ptr noalias %memory, ptr %links, ptr %edges, i32 %way"
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ class _RegionEmitter(Emitter):
         when = None if when is None else self.settled(when)
         self._branches.append((self.settled(target.view(U32)), when, self._arguments[Binding("branch")]))
 
-    def emit(self) -> str:
+    def emit(self, name: str) -> str:
         self._work = [(f"{join.name}.again", node, _Path(join)) for node, join in self._joins.items()][::-1]
         while self._work:
             label, self._node, self._path = self._work.pop()
@@ -156,9 +158,7 @@ class _RegionEmitter(Emitter):
         self._emit_entry()
         self.ir.lines += body
         self._emit_exit()
-        return self.module(
-            f"define i32 {ENTRY}(ptr noalias %state, ptr noalias %memory, ptr %links, ptr %edges, i32 %way)"
-        )
+        return self.function(f"define internal i32 {name}({_PARAMETERS})")
 
     def _emit_entry(self) -> None:
         self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
@@ -170,8 +170,12 @@ class _RegionEmitter(Emitter):
                 is_variable = slot in join.carried and slot not in join.volatile
                 place = f"alloca {type_.ir}" if is_variable else f"getelementptr i8, ptr %state, i64 {slot}"
                 self.line(f"{join.variable(slot)} = {place}")
-        cases = " ".join(f"i32 {way}, label %{join.name}" for way, join in enumerate(joins) if way)
-        self.line(f"switch i32 %way, label %{joins[0].name} [{cases}]")
+        cases = " ".join(f"i32 {way}, label %{join.name}" for way, join in enumerate(joins))
+        # The first entry is most often a function's own, and is spared the jump through a table.
+        weights = ", ".join(f"i32 {weight}" for weight in [0, 4 * len(joins), *[1] * (len(joins) - 1)])
+        self.line(
+            f'switch i32 %way, label %{joins[0].name} [{cases}], !prof !{{!"branch_weights", {weights}}}'
+        )
         for join in joins:
             self.start(join.name)
             for slot in sorted(join.carried.keys() & join.read.keys() - join.volatile):
@@ -270,10 +274,32 @@ class _RegionEmitter(Emitter):
         tally = self.fetch("%tally", U64, 8)
         self.set_field(state.PACKETS, self.field(state.PACKET_LIMIT, U64) + (tally.signed >> 32))
         self.set_field(state.CYCLES, self.field(state.CYCLES, U64) + (tally & _ONE_PACKET - 1))
-        self.line(f"ret {outcome.to(U32) & (1 << _TAKEN_SHIFT) - 1}")
+        self._emit_chain(outcome.to(U32) & (1 << _TAKEN_SHIFT) - 1)
+
+    def _emit_chain(self, code: Value) -> None:
+        """Jump straight to the next region. The host predicts this jump better than the dispatcher's one."""
+        with self.only_if(code.eq(0)):
+            self.line("%next = call ptr @hvx.chain(ptr %state, ptr %edges)")
+            self.branch_likely(self.ir.emit(BOOL, "icmp ne ptr %next, null"), "chain", "dispatch")
+            self.start("chain")
+            self.line(f"%region = load ptr, ptr {self.pointer('%next', runtime.NODE_REGION)}")
+            self.line(f"%its.links = load ptr, ptr {self.pointer('%next', runtime.NODE_LINKS)}")
+            way = self.fetch(self.pointer("%next", runtime.NODE_ENTRY), U32, 4)
+            arguments = f"ptr %state, ptr %memory, ptr %its.links, ptr %edges, {way}"
+            self.line(f"%code = musttail call i32 %region({arguments})")
+            self.line("ret i32 %code")
+            self.start("dispatch")
+        self.line(f"ret {code}")
 
 
-def compile_region(nodes: Sequence[Node], options: RegionOptions) -> Region:
-    emitter = _RegionEmitter(nodes, options)
-    address = linker().function(emitter.emit(), emitter.ir.helpers.values())
-    return Region(address, emitter.entries, emitter.links)
+def compile_regions(groups: Sequence[Sequence[Node]], options: RegionOptions) -> list[Region]:
+    """One function for each group, in one module whose entry point is the table of their addresses."""
+    emitters = [_RegionEmitter(nodes, options) for nodes in groups]
+    names = [f"@region.{number}" for number in range(len(groups))]
+    functions = [emitter.emit(name) for emitter, name in zip(emitters, names, strict=True)]
+    declarations = {name: text for emitter in emitters for name, text in emitter.ir.declarations.items()}
+    table = f"{ENTRY} = constant [{len(names)} x ptr] [{', '.join(f'ptr {name}' for name in names)}]"
+    text = "\n".join([runtime.DECLARATIONS, *declarations.values(), *functions, table])
+    helpers = [helper for emitter in emitters for helper in emitter.ir.helpers.values()]
+    addresses = (ctypes.c_uint64 * len(names)).from_address(linker().function(text, helpers))
+    return [Region(addresses[n], emitter.entries, emitter.links) for n, emitter in enumerate(emitters)]

@@ -17,6 +17,7 @@ from hvxdsl.sim.engine.state import Stop
 NODE = np.dtype(
     [("steps", "u8"), ("region", "u8"), ("links", "u8"), ("heat", "u8"), ("entry", "u4"), ("onward", "u4")]
 )
+NODE_REGION, NODE_LINKS, NODE_ENTRY = 8, 16, 32
 # Edge 0 stands for none. Edges of taken branches are found by hashing, and chained within a bucket.
 EDGE = np.dtype(
     [("key", "u4"), ("target", "u4"), ("node", "u4"), ("chain", "u4"), ("cycles", "u8"), ("count", "u8")]
@@ -36,6 +37,7 @@ _MOST_PREFETCHED_LINES = 2 * CACHE_LINES
 
 # `nonlazybind` makes a call go through a table, since another module may lie more than 2 GiB away.
 DECLARATIONS = """
+declare ptr @hvx.chain(ptr, ptr) nounwind nonlazybind
 declare void @hvx.touch(ptr, i32, i32) nounwind nonlazybind
 declare void @hvx.prefetch(ptr, ptr, i32, i32, i32, i32) nounwind nonlazybind
 declare i1 @hvx.store_bytes(ptr, ptr, i32, i32) nounwind nonlazybind cold
@@ -50,6 +52,73 @@ def bucket(key: int, target: int) -> int:
     return (key * _SCATTER + (target >> 2)) & BUCKETS - 1
 
 
+_FIELDS = f"""
+  %nodes.at = getelementptr i8, ptr %state, i64 {state.NODES}
+  %buckets.at = getelementptr i8, ptr %state, i64 {state.BUCKETS}
+  %node.at = getelementptr i8, ptr %state, i64 {state.NODE}
+  %taken.at = getelementptr i8, ptr %state, i64 {state.TAKEN}
+  %target.at = getelementptr i8, ptr %state, i64 {state.TARGET}
+  %packets.at = getelementptr i8, ptr %state, i64 {state.PACKETS}
+  %cycles.at = getelementptr i8, ptr %state, i64 {state.CYCLES}
+  %limit.at = getelementptr i8, ptr %state, i64 {state.PACKET_LIMIT}
+  %limit = load i64, ptr %limit.at
+"""
+
+# Finds the %edge out of node %from and the %next node, or goes to %miss.
+_FIND_EDGE = f"""
+  %taken = load i32, ptr %taken.at
+  %straight = icmp eq i32 %taken, 0
+  br i1 %straight, label %onward, label %hash
+onward:
+  %onward.at = getelementptr %Node, ptr %nodes, i32 %from, i32 5
+  %onward.edge = load i32, ptr %onward.at
+  %is.new = icmp eq i32 %onward.edge, 0
+  br i1 %is.new, label %miss, label %follow
+hash:
+  %target = load i32, ptr %target.at
+  %shifted = shl i32 %from, 3
+  %key = or i32 %shifted, %taken
+  %scattered = mul i32 %key, {_SCATTER}
+  %word = lshr i32 %target, 2
+  %sum = add i32 %scattered, %word
+  %bucket = and i32 %sum, {BUCKETS - 1}
+  %bucket.at = getelementptr i32, ptr %buckets, i32 %bucket
+  br label %search
+search:
+  %candidate.at = phi ptr [%bucket.at, %hash], [%chain.at, %compare]
+  %candidate = load i32, ptr %candidate.at
+  %exhausted = icmp eq i32 %candidate, 0
+  br i1 %exhausted, label %miss, label %compare
+compare:
+  %key.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 0
+  %goal.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 1
+  %chain.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 3
+  %its.key = load i32, ptr %key.at
+  %its.target = load i32, ptr %goal.at
+  %same.key = icmp eq i32 %its.key, %key
+  %same.target = icmp eq i32 %its.target, %target
+  %found = and i1 %same.key, %same.target
+  br i1 %found, label %follow, label %search
+follow:
+  %edge = phi i32 [%onward.edge, %onward], [%candidate, %compare]
+  %next.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 2
+  %next = load i32, ptr %next.at
+"""
+
+_CROSS_EDGE = f"""
+  %previous.at = getelementptr i8, ptr %state, i64 {state.PREVIOUS_NODE}
+  store i32 %from, ptr %previous.at
+  %cost.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 4
+  %count.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 5
+  %cost = load i64, ptr %cost.at
+  %cycles = load i64, ptr %cycles.at
+  %later = add i64 %cycles, %cost
+  store i64 %later, ptr %cycles.at
+  %count = load i64, ptr %count.at
+  %more = add i64 %count, 1
+  store i64 %more, ptr %count.at
+"""
+
 _DISPATCHER = f"""
 %Node = type {{ptr, ptr, ptr, i64, i32, i32}}
 %Edge = type {{i32, i32, i32, i32, i64, i64}}
@@ -58,13 +127,9 @@ _DISPATCHER = f"""
 define i32 @hvx.dispatch(ptr %state, ptr %memory, ptr %nodes, ptr %edges, ptr %buckets,
                          i32 %finished) nounwind {{
 entry:
-  %node.at = getelementptr i8, ptr %state, i64 {state.NODE}
-  %taken.at = getelementptr i8, ptr %state, i64 {state.TAKEN}
-  %target.at = getelementptr i8, ptr %state, i64 {state.TARGET}
-  %packets.at = getelementptr i8, ptr %state, i64 {state.PACKETS}
-  %cycles.at = getelementptr i8, ptr %state, i64 {state.CYCLES}
-  %limit.at = getelementptr i8, ptr %state, i64 {state.PACKET_LIMIT}
-  %limit = load i64, ptr %limit.at
+{_FIELDS}
+  store ptr %nodes, ptr %nodes.at
+  store ptr %buckets, ptr %buckets.at
   %first = load i32, ptr %node.at
   %resume = icmp ne i32 %finished, 0
   br i1 %resume, label %leave, label %arrive
@@ -109,54 +174,8 @@ ran:
   br i1 %fine, label %leave, label %stop
 leave:
   %from = phi i32 [%first, %entry], [%ended, %ran]
-  %taken = load i32, ptr %taken.at
-  %straight = icmp eq i32 %taken, 0
-  br i1 %straight, label %onward, label %hash
-onward:
-  %onward.at = getelementptr %Node, ptr %nodes, i32 %from, i32 5
-  %onward.edge = load i32, ptr %onward.at
-  %is.new = icmp eq i32 %onward.edge, 0
-  br i1 %is.new, label %miss, label %follow
-hash:
-  %target = load i32, ptr %target.at
-  %shifted = shl i32 %from, 3
-  %key = or i32 %shifted, %taken
-  %scattered = mul i32 %key, {_SCATTER}
-  %word = lshr i32 %target, 2
-  %sum = add i32 %scattered, %word
-  %bucket = and i32 %sum, {BUCKETS - 1}
-  %bucket.at = getelementptr i32, ptr %buckets, i32 %bucket
-  br label %search
-search:
-  %candidate.at = phi ptr [%bucket.at, %hash], [%chain.at, %compare]
-  %candidate = load i32, ptr %candidate.at
-  %exhausted = icmp eq i32 %candidate, 0
-  br i1 %exhausted, label %miss, label %compare
-compare:
-  %key.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 0
-  %goal.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 1
-  %chain.at = getelementptr %Edge, ptr %edges, i32 %candidate, i32 3
-  %its.key = load i32, ptr %key.at
-  %its.target = load i32, ptr %goal.at
-  %same.key = icmp eq i32 %its.key, %key
-  %same.target = icmp eq i32 %its.target, %target
-  %found = and i1 %same.key, %same.target
-  br i1 %found, label %follow, label %search
-follow:
-  %edge = phi i32 [%onward.edge, %onward], [%candidate, %compare]
-  %previous.at = getelementptr i8, ptr %state, i64 {state.PREVIOUS_NODE}
-  store i32 %from, ptr %previous.at
-  %next.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 2
-  %cost.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 4
-  %count.at = getelementptr %Edge, ptr %edges, i32 %edge, i32 5
-  %next = load i32, ptr %next.at
-  %cost = load i64, ptr %cost.at
-  %cycles = load i64, ptr %cycles.at
-  %later = add i64 %cycles, %cost
-  store i64 %later, ptr %cycles.at
-  %count = load i64, ptr %count.at
-  %more = add i64 %count, 1
-  store i64 %more, ptr %count.at
+{_FIND_EDGE}
+{_CROSS_EDGE}
   br label %arrive
 host:
   br label %stop
@@ -170,6 +189,37 @@ stop:
   %where = phi i32 [%index, %host], [%index, %pause], [%from, %miss], [%ended, %ran]
   store i32 %where, ptr %node.at
   ret i32 %why
+}}
+
+; Crosses the edge by which a region is leaving, and returns the node there, if another region may run it now.
+; Otherwise it changes nothing and returns null.
+define ptr @hvx.chain(ptr %state, ptr %edges) nounwind {{
+entry:
+{_FIELDS}
+  %nodes = load ptr, ptr %nodes.at
+  %buckets = load ptr, ptr %buckets.at
+  %from = load i32, ptr %node.at
+{_FIND_EDGE}
+  %node = getelementptr %Node, ptr %nodes, i32 %next
+  %region.at = getelementptr %Node, ptr %node, i32 0, i32 1
+  %steps = load ptr, ptr %node
+  %region = load ptr, ptr %region.at
+  %packets = load i64, ptr %packets.at
+  %is.guest = icmp ne ptr %steps, null
+  %is.hot = icmp ne ptr %region, null
+  %has.budget = icmp ult i64 %packets, %limit
+  %is.runnable = and i1 %is.guest, %is.hot
+  %may.run = and i1 %is.runnable, %has.budget
+  br i1 %may.run, label %cross, label %miss
+cross:
+{_CROSS_EDGE}
+  %heat.at = getelementptr %Node, ptr %node, i32 0, i32 3
+  %heat = load i64, ptr %heat.at
+  %hotter = add i64 %heat, 1
+  store i64 %hotter, ptr %heat.at
+  ret ptr %node
+miss:
+  ret ptr null
 }}
 """
 

@@ -20,6 +20,8 @@ NODE, FAULT_ADDRESS = 272, 276
 PACKETS, CYCLES, PACKET_LIMIT = 280, 288, 296
 CACHE = 304
 RESERVATION, STACK_LIMIT, PREVIOUS_NODE = 312, 316, 320
+# The graph's tables, which the dispatcher leaves here for regions.
+NODES, BUCKETS = 328, 336
 _V = FIRST_VECTOR = 512
 _Q = FIRST_Q = _V + 32 * VECTOR_BYTES
 # Nothing from here on outlives its packet, so a compiled region need not store it.

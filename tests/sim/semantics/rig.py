@@ -152,10 +152,10 @@ def simulate_optimised(cases):
     eager = optimiser.Thresholds(interval=220 * states, warm=1, break_even=0)
     with (
         mock.patch.object(optimiser, "THRESHOLDS", eager),
-        mock.patch.object(optimiser, "compile_region", wraps=optimiser.compile_region) as compiler,
+        mock.patch.object(optimiser, "compile_regions", wraps=optimiser.compile_regions) as compiler,
     ):
         output = run_program(program(cases, rounds=rounds + 1), ieee_fp=True).stdout
-    compiled = {node.address for call in compiler.call_args_list for node in call.args[0]}
+    compiled = {node.address for call in compiler.call_args_list for group in call.args[0] for node in group}
     # The engine leaves a few long meanings, such as a gather's, to its first tier.
     assert sum(case_address(case.index) in compiled for case in cases) >= 0.85 * len(cases)
     return _split(output, cases)
