@@ -29,6 +29,7 @@ SCALAR = (
 # How many times faster than QEMU each must be.
 GOALS = dict.fromkeys(VECTOR.split(), 2.0) | dict.fromkeys(SCALAR.split(), 1.0)
 QEMU_SECONDS = 6.5
+_TRIAL_SECONDS = 2.0
 # QEMU 7.2 knows nothing later than V67, which has every instruction that these programs need.
 QEMUS = {"qemu-hexagon-10": [], "qemu-hexagon": ["-cpu", "v67"]}
 CLANG_FLAGS = "--target=hexagon-unknown-linux-musl -mv68 -mhvx -mhvx-length=128B -ffreestanding"
@@ -70,8 +71,10 @@ def calibrate(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[list
         program = build(name, repeat, folder)
         seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus)
         if seconds > 0.25:
-            # One slow trial would make the real runs too short.
-            seconds = min(seconds, timed([*qemu, program])[0])
+            # QEMU's own translating, or one slow trial, would make the real runs too short.
+            repeat = math.ceil(repeat * _TRIAL_SECONDS / seconds)
+            program = build(name, repeat, folder)
+            seconds = min(timed([*qemu, program])[0] for _ in range(2))
             return qemu, math.ceil(repeat * QEMU_SECONDS / seconds)
         if seconds > 0.06:
             qemus = [qemu]
