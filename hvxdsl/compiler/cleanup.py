@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from hvxdsl.compiler.ir import (
     VECTOR_BYTES,
     Loop,
@@ -11,7 +13,6 @@ from hvxdsl.compiler.ir import (
     layout,
     loops,
     operations,
-    results_of,
     uses_of,
     values_in,
     walk,
@@ -129,7 +130,7 @@ def sink_sources(nodes: list[Node], loop: Loop | None = None) -> None:
 
 
 def _is_source(op: Op) -> bool:
-    if op.has_effect or len(results_of(op)) != 1 or (op.access is not None and op.access.buffer.writable):
+    if op.has_effect or len(op.results) != 1 or (op.access is not None and op.access.buffer.writable):
         return False
     uses = op.uses()
     if op.results[0].file == "R":
@@ -137,10 +138,7 @@ def _is_source(op: Op) -> bool:
     return all(value.file == "R" for value in uses)
 
 
-def count_uses(nodes: list[Node]) -> dict[Value, int]:
+def count_uses(nodes: list[Node]) -> Counter[Value]:
     used = [value for op in operations(nodes) for value in op.uses()]
     used += [value for loop in loops(nodes) for value in loop.entry_uses() + loop.exit_uses()]
-    counts: dict[Value, int] = {}
-    for value in used:
-        counts[value] = counts.get(value, 0) + 1
-    return counts
+    return Counter(used)

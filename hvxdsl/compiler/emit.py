@@ -29,8 +29,8 @@ from hvxdsl.encoders import Function
 from hvxdsl.errors import Location
 from hvxdsl.isa import Instruction, Label
 from hvxdsl.skel import Runtime
+from hvxdsl.skel.abi import BAD_PARAMETER, OK
 
-_BAD_PARAMETER = 14
 _SP, _FP, _LR = 29, 30, 31
 _FIRST_MODIFIER = 6  # m0 is also c6.
 # A conditional jump reaches 64 KiB. Over a body with more operations than this, it may need an extender.
@@ -96,10 +96,10 @@ class _Emitter:
             if frame.vector_slots:
                 self.packet(_instruction("A2_andir", _SP, _SP, -VECTOR_BYTES))
         self.region(self.procedure.nodes)
-        self.leave(0)
+        self.leave(OK)
         if self.refusal is not None:
             self.code.bind(self.refusal)
-            self.leave(_BAD_PARAMETER)
+            self.leave(BAD_PARAMETER)
 
     def each_saved(self, name: str) -> None:
         moves = []

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.elf.signature import VECTOR_BYTES as VECTOR_BYTES
 from hvxdsl.errors import Location
 from hvxdsl.isa import Form, Operand, table
-
-VECTOR_BYTES = 128
 
 
 class Pseudo(enum.Enum):

@@ -8,8 +8,8 @@ from hvxdsl.compiler.addressing import Streamed, address_with, offset_range, ste
 from hvxdsl.compiler.hoisting import HoistingWriter
 from hvxdsl.compiler.ir import VECTOR_BYTES, Access, Buffer, Carried, Guard, Loop, Node, Op, Pseudo
 from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.skel.abi import ARGUMENT_BYTES
 
-_ARGUMENT_BYTES = 8  # A remote_arg: a pointer and a length.
 # A short loop would not repay the loads before it, and many carried vectors would crowd the registers.
 _FEWEST_SLIDES, _MOST_CARRIED_LOADS = 8, 9
 
@@ -21,7 +21,7 @@ def lower(nodes: list[Node], *, optimise: bool) -> list[Node]:
 class _Lowerer(HoistingWriter):
     def __init__(self, optimise: bool) -> None:
         super().__init__(optimise)
-        self.argument_array = Buffer("arguments", 256 * _ARGUMENT_BYTES, writable=False)
+        self.argument_array = Buffer("arguments", 256 * ARGUMENT_BYTES, writable=False)
         self.entry: tuple[Value, ...] = ()
         self.zeros: set[Value] = set()
         self.masks: dict[Value, Value] = {}  # Vectors that are zero wherever a predicate is false.
@@ -119,7 +119,7 @@ class _Lowerer(HoistingWriter):
         if buffer.argument is None:
             return Linear.of(self.apply("C4_addipc", buffer))
         arguments, share = self.entry
-        offset = buffer.argument * _ARGUMENT_BYTES
+        offset = buffer.argument * ARGUMENT_BYTES
         access = Access(self.argument_array, Linear(offset), 4)
         (pointer,) = self.instruction("L2_loadri_io", arguments, offset, access=access)
         return Linear.of(pointer) + Linear.of(share) * (buffer.size * buffer.per_thread) + buffer.offset
