@@ -127,9 +127,8 @@ def _decode(
         if form.extendable is None:
             raise DecodeError(f"an extender precedes `{form.syntax}`, which takes none")
         operand = form.operands[form.extendable]
-        if operand.gather(word) > 0x3F:
-            raise DecodeError(f"the extended field of `{form.syntax}` holds more than six bits")
-        values[form.extendable] = operand.wrap(extender | operand.gather(word))
+        # Only six bits of an extended field count, and ld.lld leaves more of the address in some.
+        values[form.extendable] = operand.wrap(extender | operand.gather(word) & 0x3F)
     elif form.always_extended:
         raise DecodeError(f"`{form.syntax}` lacks its extender")
     for index, operand in enumerate(form.operands):

@@ -193,3 +193,16 @@ def test_code_too_large_for_one_region_runs_alike_as_many_chained_ones(tmp_path,
         results.append(run_program(program))
     assert results[0].stdout == subprocess.check_output([tool("qemu-hexagon-10"), program])
     assert results[0] == results[1]
+
+
+def test_an_extended_field_may_hold_more_than_six_bits(tmp_path):
+    """ld.lld fills all eight bits of this one, and musl's start-up code has it."""
+    body = """
+    _Alignas(256) const char data[256] = {[200] = 7};
+    int main(void) {
+      unsigned long long pair;
+      __asm__("%0 = combine(##data+200,%1)" : "=r"(pair) : "r"(0));
+      return *(const char *)(unsigned)(pair >> 32);
+    }"""
+    program = program_of(body, tmp_path)
+    assert run_program(program).status == subprocess.run([tool("qemu-hexagon-10"), program]).returncode == 7
