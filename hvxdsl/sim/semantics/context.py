@@ -41,11 +41,9 @@ class Control(IntEnum):
     UTIMERHI = 31
 
 
-CONTROL_REGISTERS = 32
 # V registers beyond the architectural ones, through which the instructions of a packet talk. A gather
 # leaves its data and byte mask for `vtmp.new`; a `.tmp` load leaves its data for a histogram.
 GATHERED, GATHERED_MASK, LOADED = 32, 33, 34
-VECTOR_REGISTERS = 35
 
 
 class Part(NamedTuple):

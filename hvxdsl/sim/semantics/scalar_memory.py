@@ -11,10 +11,9 @@ from hvxdsl.sim.semantics.lanes import widen
 from hvxdsl.sim.semantics.scalar_alu import pair
 from hvxdsl.sim.semantics.site import COMBINE, INTEGER_LANES, Site, flag, scalar
 from hvxdsl.sim.semantics.syntax import Term
-from hvxdsl.sim.semantics.values import S8, U8, U16, U32, U64, Type, Value, select, unsigned
+from hvxdsl.sim.semantics.values import S8, U8, U16, U32, U64, VECTOR, Type, Value, select, unsigned
 
 STACK_POINTER, FRAME_POINTER, LINK_REGISTER = 29, 30, 31
-VECTOR_BYTES = 128
 _ZEROED_LINE_BYTES = 32
 _ACCESSES = INTEGER_LANES | {"d": U64}
 
@@ -27,7 +26,7 @@ def _word(site: Site, name: str) -> Value:
 
 def _offset(site: Site, name: str) -> Value:
     """HVX counts immediates in vectors."""
-    return _word(site, name) * VECTOR_BYTES if site.form.is_hvx else _word(site, name)
+    return _word(site, name) * VECTOR.size if site.form.is_hvx else _word(site, name)
 
 
 def _advance(site: Site, base: str, step: Value) -> Value:
