@@ -10,6 +10,7 @@ from __future__ import annotations
 import bisect
 import mmap
 import sys
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,6 +35,7 @@ _LAST_ALLOCATED = 0xF000_0000
 # Wide enough that an index which is wrong by many rows still lands in no other buffer.
 _GUARD = 1 << 20
 _NULL_PAGES = 1 << 16
+_REMEMBERED_FREES = 4096
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
@@ -87,6 +89,7 @@ class Memory:
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._cursor = _FIRST_ALLOCATED
+        self._freed: deque[Buffer] = deque(maxlen=_REMEMBERED_FREES)
 
     def find_room(self, size: int, alignment: int = PAGE, guard: int = _GUARD) -> int:
         """A free range with a guard on each side. Freed ranges come last, so a stale pointer faults."""
@@ -132,6 +135,7 @@ class Memory:
     def free(self, buffer: Buffer) -> None:
         index = self.require_mapped(buffer)
         del self._starts[index], self._buffers[index]
+        self._freed.appendleft(buffer)
         self._publish(buffer)
         for base in (0, WRITTEN):
             self._zero(base + buffer.address, base + buffer.end)
@@ -191,8 +195,14 @@ class Memory:
         index = bisect.bisect_right(self._starts, address) - 1
         return self._buffers[index] if index >= 0 and address < self._buffers[index].end else None
 
+    def _freed_at(self, address: int) -> Buffer | None:
+        buffer = next((buffer for buffer in self._freed if buffer.address <= address < buffer.end), None)
+        return None if buffer is None or self._overlapping(buffer.address, buffer.end) else buffer
+
     def nearest(self, address: int) -> Buffer | None:
-        """The buffer that an access at `address` most likely meant."""
+        """The buffer that an access at `address` most likely meant, which may have been freed."""
+        if stale := self._freed_at(address):
+            return stale
 
         def distance(buffer: Buffer) -> int:
             return max(buffer.address - address, address - buffer.end + 1, 0)
@@ -241,6 +251,8 @@ class Memory:
 
     def access_fault(self, address: int, size: int, *, write: bool) -> SimulationError:
         access = f"{'write' if write else 'read'} of {size} byte{'s' * (size != 1)} at {{place}}"
+        if self._freed_at(address):
+            return self.fault_at("out-of-bounds", address, f"{access}, which has been freed")
         buffer = self.nearest(address)
         if buffer is None:
             reason = "goes through a null pointer" if address < _NULL_PAGES else "is outside every buffer"
