@@ -31,7 +31,8 @@ _DT_INIT, _DT_FINI, _DT_INIT_ARRAY, _DT_FINI_ARRAY, _DT_INIT_ARRAYSZ, _DT_FINI_A
     28,
 )
 _R_NONE, _R_32, _R_32_PCREL, _R_GLOB_DAT, _R_JMP_SLOT, _R_RELATIVE = 0, 6, 31, 33, 34, 35
-_DT_REL, _DT_RELR = 17, 36
+# REL, RELR, and Android's packings of those and of RELA.
+_OTHER_RELOCATION_TAGS = {17, 36, 0x6000000F, 0x60000011, 0x6FFFE000}
 _LARGEST_ALIGNMENT = 1 << 20
 
 # The address of an import, or None if nothing provides it.
@@ -47,14 +48,19 @@ class Image:
     arch: int = 73
     entry: int = 0
     global_pointer: int = 0
+    # The address of each of a static program's headers, if it loads them.
+    program_headers: range = range(0)
     buffers: list[Buffer] = field(default_factory=list)
     symbols: dict[str, int] = field(default_factory=dict)
     exports: frozenset[str] = frozenset()
-    # A library that hvxdsl emitted knows its source lines. They are read only when a fault needs one.
+    # The source lines that hvxdsl or `-g` left in the file. They are read only when a fault needs one.
     read_lines: Callable[[], list[tuple[int, Location | None]]] = list
     notes: list[str] = field(default_factory=list)
     initialisers: list[int] = field(default_factory=list)
     finalisers: list[int] = field(default_factory=list)
+
+    def holds(self, address: int) -> bool:
+        return any(buffer.address <= address < buffer.end for buffer in self.buffers)
 
 
 def damaged(name: str, reason: str) -> HvxError:
@@ -179,6 +185,9 @@ def load_program(memory: Memory, image: Image, content: bytes, *, whole_pages: b
         data = content[offset : offset + file_bytes]
         if len(data) < file_bytes:
             raise damaged(image.name, f"it has {len(content):,} bytes, but needs {offset + file_bytes:,}")
+        if offset <= table_offset <= offset + file_bytes - len(table):
+            first = address + table_offset - offset
+            image.program_headers = range(first, first + len(table), 32)
         start, end = address, address + memory_bytes
         if whole_pages:
             ceiling = segments[index + 1][2] if index + 1 < len(segments) else round_up(end, PAGE)
@@ -186,18 +195,33 @@ def load_program(memory: Memory, image: Image, content: bytes, *, whole_pages: b
             floor = end = max(end, min(round_up(end, PAGE), ceiling))
         _place_segment(memory, image, start, bytes(address - start) + data, end - start, flags)
     image.symbols = _static_symbols(content, 0)
+    image.read_lines = lambda: debug_lines(content)
 
 
-def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
+def debug_lines(content: bytes, starts: Sequence[int] | None = None) -> list[tuple[int, Location | None]]:
+    from hvxdsl.sim.debug_lines import read_debug_lines
+
+    return read_debug_lines(content, starts)
+
+
+def _read_library(content: bytes, name: str) -> SharedObject:
     # Imported here because pyelftools is slow to load, and a static program does without it.
     from hvxdsl.elf.shared import SharedObject
 
-    library = SharedObject(content, image.name)
+    try:
+        return SharedObject(content, name)
+    except HvxError:
+        # The fault may lie in the section headers, which a loader does not need.
+        return SharedObject(content[:32] + bytes(4) + content[36:48] + bytes(4) + content[52:], name)
+
+
+def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
+    library = _read_library(content, image.name)
     if not library.segments:
         raise damaged(image.name, "it has no segment to load")
     if "PT_TLS" in library.segment_kinds:
         raise HvxError(f"cannot open {image.name}: thread-local storage is not modelled")
-    if _DT_REL in library.tags or _DT_RELR in library.tags:
+    if library.tags.keys() & _OTHER_RELOCATION_TAGS:
         raise HvxError(f"cannot open {image.name}: it has REL or packed relocations, where only RELA will do")
     imports = bind(image.name, ((symbol.name, symbol.weak) for symbol in library.imports), resolve)
     extent = max(segment.address + segment.memory_bytes for segment in library.segments)
@@ -237,7 +261,7 @@ def _lines(library: SharedObject) -> list[tuple[int, Location | None]]:
     with contextlib.suppress(HvxError):
         if library.signature is not None:
             return [(library.code.address + offset, line) for offset, line in library.signature.lines]
-    return []
+    return debug_lines(library.content)
 
 
 def _add_orphan_constructors(memory: Memory, image: Image, content: bytes) -> None:

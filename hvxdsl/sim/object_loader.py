@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hvxdsl.asm.decode import DUPLEX_CLASSES, decode_word
 from hvxdsl.asm.objectfile import SHN_ABS, SHN_COMMON, SHN_UNDEF, ObjectSection, ObjectSymbol, Relocation
-from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE
+from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE, SHT_NOBITS
 from hvxdsl.elf.object_link import field_bits
 from hvxdsl.elf.object_reader import read_object
 from hvxdsl.errors import HvxError
@@ -78,7 +78,7 @@ def _operand(word: int, kind: str) -> Operand | None:
 
 class _ObjectLoader:
     def __init__(self, memory: Memory, image: Image, content: bytes) -> None:
-        self._memory, self._image = memory, image
+        self._memory, self._image, self._content = memory, image, content
         source = read_object(content, image.name)
         self._sections = [section for section in source.sections if section.flags & SHF_ALLOC]
         self._symbols = source.symbols
@@ -108,6 +108,8 @@ class _ObjectLoader:
                 except HvxError as error:
                     subject = f"R_HEX_{relocation.kind} at {section.name}+{relocation.offset:#x}"
                     raise HvxError(f"cannot open {image.name}: {subject}: {error.message}") from None
+        content, starts = self._content, [self._starts[section] - image.base for section in self._sections]
+        image.read_lines = lambda: loader.debug_lines(content, starts)
         image.initialisers = self._functions(".ctors")[::-1] + self._functions(".init_array")
         image.finalisers = self._functions(".fini_array")[::-1] + self._functions(".dtors")
 
@@ -116,7 +118,8 @@ class _ObjectLoader:
         small = _Group("small data", SHF_WRITE | _SHF_SMALL_DATA, [])
         groups = [small]
         for section in self._sections:
-            piece = _Piece(section, len(section.content), section.alignment, section.content)
+            content = b"" if section.kind == SHT_NOBITS else section.content
+            piece = _Piece(section, len(section.content), section.alignment, content)
             if section.flags & _SHF_SMALL_DATA or section.name.startswith((".sdata", ".sbss")):
                 small.pieces.append(piece)
             else:
