@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from hvxdsl.cli import main
-from hvxdsl.sim import run_program
+from hvxdsl.sim import linux, run_program
 from hvxdsl.sim.engine import optimiser
 from tests.oracles import tool
 from tests.sim.guest import BENCHMARK_PROGRAMS, PROGRAMS, compile_program, fault
@@ -36,10 +36,10 @@ def test_a_c_program_agrees_with_qemu_in_both_tiers(source, level, tmp_path, mon
     assert results[0] == results[-1]
 
 
-def program_of(body, folder):
+def program_of(body, folder, *flags):
     source = folder / "program.c"
     source.write_text(f'#include "bare.h"\n{body}\n')
-    return compile_program(source, folder / "program", "-mv73", "-O1")
+    return compile_program(source, folder / "program", "-mv73", "-O1", *flags)
 
 
 def hvx_sim(*arguments, **environment):
@@ -206,3 +206,36 @@ def test_an_extended_field_may_hold_more_than_six_bits(tmp_path):
     }"""
     program = program_of(body, tmp_path)
     assert run_program(program).status == subprocess.run([tool("qemu-hexagon-10"), program]).returncode == 7
+
+
+def test_what_a_c_library_asks_of_linux(tmp_path):
+    body = """
+    __attribute__((used)) static void begin(uint32_t *stack) {
+      uint32_t *auxiliary = stack + stack[0] + 2, found[6] = {0};
+      while (*auxiliary++) {}
+      for (; *auxiliary; auxiliary += 2) if (*auxiliary < 6) found[*auxiliary] = auxiliary[1];
+      print_hex(checksum((void *)found[3], found[4] * found[5]));
+      char first[5], second[2000];
+      uint32_t pieces[] = {(uint32_t)first, 5, 0, 0, (uint32_t)second, 2000};
+      print_hex(pieces[5] = system_call(65, 0, (long)pieces, 3) - 5);
+      print_hex(system_call(66, 1, (long)pieces, 3));
+      print_hex(system_call(66, 1, (long)pieces, 5000));
+      uint64_t then[2], now[2];
+      system_call(403, 1, (long)then, 0), fill_randomly(second, 2000), system_call(403, 1, (long)now, 0);
+      print_hex((now[0] << 32 | now[1]) > (then[0] << 32 | then[1]));
+      system_call(130, system_call(178, 0, 0, 0), 15 * (stack[0] > 1), 0);
+      system_call(94, 0, 0, 0);
+    }
+    __asm__(".globl enter\\nenter: { r0 = r29; jump begin }");
+    int main(void) { return 1; }"""
+    program = program_of(body, tmp_path, "-Wl,-e,enter")
+    expected = subprocess.run([tool("qemu-hexagon-10"), program], input=INPUT, capture_output=True)
+    assert run_program(program, stdin=INPUT).stdout == expected.stdout and INPUT in expected.stdout
+    with fault("abort", "signal 15"):
+        run_program(program, ["give up"], stdin=INPUT)
+
+
+def test_endless_output_is_stopped_before_it_fills_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(linux, "_MOST_KEPT_OUTPUT", 1000)
+    with fault("budget", "1,000 bytes of output"):
+        run_program(program_of("int main(void) { for (;;) print_hex(1); }", tmp_path))
