@@ -192,6 +192,8 @@ class Machine:
         try:
             for finaliser in image.finalisers:
                 self.call(finaliser)
+            if "_firmware" in vars(self):
+                self._firmware.cxx.run_handlers(self, image.holds)
         finally:
             self._discard(image)
 
@@ -201,6 +203,8 @@ class Machine:
 
     def _discard(self, image: Image) -> None:
         self._images = {module: other for module, other in self._images.items() if other is not image}
+        if "_firmware" in vars(self):
+            self._firmware.cxx.take_handlers(image.holds)
         for buffer in image.buffers:
             self.free(buffer)
 
@@ -212,6 +216,8 @@ class Machine:
 
     def _resolve(self, name: str) -> int | None:
         """The user's imports come first, then earlier modules' exports, then the firmware's."""
+        if name not in self._imports and name.removeprefix("__wrap_") in self._imports:
+            name = name.removeprefix("__wrap_")
         if name not in self._imports:
             for image in self._images.values():
                 if name in image.exports:
@@ -341,6 +347,9 @@ class Machine:
 
     def set_breakpoint(self, address: int, action: Callable[[Registers], object] | None) -> None:
         """Have `action` called before each run of the packet at `address`. None removes the breakpoint."""
+        if not isinstance(address, int | np.integer):
+            raise HvxError(f"cannot set a breakpoint at {address!r}", hint="Module.symbol gives an address.")
+        address = int(address)
         if action is None:
             self._processor.breakpoints.pop(address, None)
         else:

@@ -61,6 +61,8 @@ class Registers:
         self.q.flags.writeable = False
 
     def vector(self, number: int, lane_type: str) -> NDArray[Any]:
+        if not -len(self.v) <= number < len(self.v):
+            raise HvxError(f"there is no v{number}: the vector registers are v0 to v{len(self.v) - 1}")
         return lanes(self.v[number], lane_type)
 
 

@@ -37,6 +37,32 @@ def run(body, *arguments, **options):
     return load(body, **options)[1].call("f", *arguments)
 
 
+class Guest:
+    """Calls the firmware's functions by name."""
+
+    def __init__(self):
+        self.log = []
+        self.machine = Machine(log=self.log.append)
+        self._modules = {}
+
+    def text(self, content, size=0):
+        buffer = self.machine.allocate(max(size, len(content) + 1))
+        self.machine.write(buffer.address, content)
+        return buffer
+
+    def call(self, name, *arguments):
+        values = [self.text(value) if isinstance(value, bytes) else value for value in arguments]
+        if name not in self._modules:
+            self._modules[name] = self.machine.load(object_file(f"jump {name}"))
+        return self._modules[name].call("f", *values)
+
+    def address_of(self, name):
+        return self.machine.load(object_file(f"r0 = ##{name}")).call("f").value
+
+    def __getattr__(self, name):
+        return lambda *arguments: self.call(name, *arguments).value
+
+
 @contextmanager
 def fault(kind, match=None):
     with pytest.raises(SimulationError, match=match) as caught:

@@ -1,33 +1,20 @@
 """The firmware's functions, against the host's C library where it has them."""
 
 import ctypes
+import errno
 import math
+import mmap
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from hvxdsl.sim import Machine
-from tests.sim.guest import fault, object_file
+from hvxdsl.sim import Machine, SimulationError
+from hvxdsl.skel.abi import TICKS_PER_SECOND
+from tests.sim.guest import Guest, fault, object_file
 
 LIBC = ctypes.CDLL(None)
-
-
-class Guest:
-    def __init__(self):
-        self.log = []
-        self.machine = Machine(log=self.log.append)
-
-    def text(self, content, size=0):
-        buffer = self.machine.allocate(max(size, len(content) + 1))
-        self.machine.write(buffer.address, content)
-        return buffer
-
-    def call(self, name, *arguments):
-        values = [self.text(value) if isinstance(value, bytes) else value for value in arguments]
-        return self.machine.load(object_file(f"jump {name}")).call("f", *values)
-
-    def __getattr__(self, name):
-        return lambda *arguments: self.call(name, *arguments).value
 
 
 @pytest.fixture
@@ -40,6 +27,7 @@ FORMATS = [
     (b"%u|%x|%#x|%#X|%#o|%#010x|%hhd|%hu|%c|%%", [-1, 255, 0, 255, 8, 171, 200, 70000, 65]),
     (b"%d|%lld|%llx|%*d|%-*d|%.*f", [1, np.int64(-(1 << 40)), np.int64(-1), 4, 7, 3, 8, 1, np.float64(0.25)]),
     (b"%f|%.2e|%g|%G|%+08.2f|%#.0f|%5f", [*np.array([1.5, -12345.678, 1e-5, 1e20, 3.14159, 2, -np.inf])]),
+    (b"%a|%A|%.1a|%.0a|%#a|%012.2a|%.15a", [*np.array([0.1, -255.5, 1.96875, 2.5, 0, 3, 5e-324])]),
     (b"%s|%8s|%-4s|%.2s", [b"abc", b"right", b"l", b"cut"]),
 ]
 
@@ -218,3 +206,78 @@ def test_a_seed_repeats_its_random_numbers(guest):
         return [guest.rand() for _ in range(3)]
 
     assert draws(7) == draws(7) != draws(8)
+
+
+def test_a_number_out_of_range_sets_errno(guest):
+    place = guest.call("_Geterrno").value
+    for name, text, overflows in (
+        ("strtol", b"-2147483648", False),
+        ("strtol", b"2147483648", True),
+        ("strtoul", b"4294967296", True),
+        ("strtof", b"-Infinity", False),
+        ("strtof", b"1e39", True),
+    ):
+        guest.machine.write(place, bytes(4))
+        guest.call(name, text, 0, 10)
+        assert guest.machine.read(place, 1)[0] == overflows * errno.ERANGE
+    LIBC.strerror.restype = ctypes.c_char_p
+    message = LIBC.strerror(errno.ERANGE) + b"\0"
+    assert guest.machine.read(guest.strerror(errno.ERANGE), len(message)) == message
+
+
+def test_a_freed_block_is_named_as_such(guest):
+    block = guest.malloc(40)
+    guest.free(block)
+    with fault("out-of-bounds", r"offset 8 of 'heap block' \(40 bytes\), which has been freed"):
+        guest.memset(block + 8, 0, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_huge_block_costs_the_host_only_what_is_touched(guest):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    guest.realloc(guest.malloc(1), 2)
+    before, block = resident_bytes(), guest.malloc(1 << 28)
+    guest.machine.write(block + (1 << 27), b"kept")
+    block = guest.realloc(block, 1 << 29)
+    assert guest.machine.read(block + (1 << 27), 4) + guest.machine.read(block, 1) == b"kept\xa5"
+    assert resident_bytes() - before < 1 << 26
+    with fault("abort", "bad_alloc"):
+        guest.call("_Znwj", 1 << 31)
+    assert guest.call("_ZnwjRKSt9nothrow_t", 1 << 31, 0).value == 0
+
+
+def test_a_replacement_also_answers_to_its_wrapped_name():
+    module = Machine(imports={"malloc": lambda call: 77}).load(object_file("jump __wrap_malloc"))
+    assert module.call("f", 1).value == 77
+
+
+def test_clocks_follow_the_modelled_cycles(guest):
+    time = guest.machine.allocate(8)
+    guest.usleep(1_500_000)
+    guest.clock_gettime(0, time)
+    assert time.bytes.view("u4").tolist() == pytest.approx([1, 500_000_000], rel=1e-4)
+    assert guest.HAP_perf_get_qtimer_count() == pytest.approx(1.5 * TICKS_PER_SECOND, rel=1e-4)
+
+
+def test_no_arguments_make_an_import_fail_in_python():
+    rng, machine = np.random.default_rng(4), Machine(packet_budget=1000, log=len)
+    data, entry = machine.allocate(256), machine.load(object_file("nop")).symbol("f")
+    words = [0, 1, 8, 0x7F80_0000, 0x7FF8_0000, 0x8000_0000, 0xFFFF_FFFF, entry, *[data.address] * 4]
+    outcomes = set()
+    for name in {function: name for name, function in machine._firmware.functions.items()}.values():
+        for _ in range(12):
+            data.bytes.view("u4")[:] = rng.choice(words, 64)
+            try:
+                machine.call(machine._resolve(name), *rng.choice(words, 8).tolist())
+            except SimulationError as error:
+                outcomes.add(error.kind)
+    assert outcomes >= {"out-of-bounds", "bad-free", "abort"}
+
+
+@pytest.mark.parametrize(("address", "count"), [(np.uint32(0), 1), (0, -1), (0, np.uint32(1 << 30))])
+def test_an_import_may_take_its_bounds_from_guest_memory(address, count):
+    machine = Machine(imports={"peek": lambda call: call.array(address, "i4", count).size})
+    with fault("out-of-bounds", "null pointer" if count > 0 else "-1 elements"):
+        machine.load(object_file("jump peek")).call("f")

@@ -1,14 +1,18 @@
 """Foreign libraries and object files, built by clang and ld.lld."""
 
 import contextlib
+import io
 import struct
+import subprocess
 
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import hvxdsl as hx
 from hvxdsl.fastrpc import Buffer, Scalars
 from hvxdsl.sim import Machine, MissingImportError
+from tests.oracles import tool
 from tests.sim.guest import PROGRAMS, compile_library, fault, object_file
 
 BUILDS = [
@@ -128,3 +132,42 @@ def test_a_c_skel_with_imports_and_threads_runs_through_the_shim(tmp_path):
             assert buffers[2].bytes.view("u4").tolist() == [2 * words.sum(), 2 * words.sum() // vectors]
         assert dsp.invoke(Scalars(3, 1, 2).word, buffers) == 20
     assert log == ["skel.c:7: pool of 3", "goodbye"]
+
+
+def test_section_headers_may_be_cut_off(functions):
+    content = functions.read_bytes()
+    cut = content[: int.from_bytes(content[32:36], "little")]
+    assert Machine(imports={"user_scale": user_scale}).load(cut).call("globals", 0).value == 121_014
+
+
+def test_packed_relocations_are_refused(functions, tmp_path):
+    command = [tool("ld.lld-22"), "-shared", "--pack-dyn-relocs=android", functions.with_suffix(".o")]
+    subprocess.run([*command, "-o", tmp_path / "packed.so"], check=True)
+    with pytest.raises(hx.HvxError, match="packed relocations"):
+        Machine(imports={"user_scale": user_scale}).load(tmp_path / "packed.so")
+
+
+@pytest.mark.parametrize(
+    "build", ["so -O2 -g", "so -O0 -gdwarf-4", "o -O1 -g -ffunction-sections", "o -gdwarf-4"]
+)
+def test_a_fault_names_its_line_of_c(build, tmp_path):
+    suffix, *flags = build.split()
+    source = tmp_path / "lines.c"
+    source.write_text("int get(int *p) {\n  return p[4];\n}\nvoid put(int *p) {\n  p[4] = 1;\n}\n")
+    content = compile_library(source, tmp_path / f"lines.{suffix}", *flags).read_bytes()
+    module = Machine().load(content)
+    for name, line in (("get", 2), ("put", 5)):
+        with fault("out-of-bounds", rf"lines.c:{line}: .*\n.*p\[4\]"):
+            module.call(name, np.zeros(4, "i4"))
+    table = ELFFile(io.BytesIO(content)).get_section_by_name(".debug_line").data()
+    with fault("out-of-bounds", "^read of 4 bytes"):
+        Machine().load(content.replace(table, b"\xfe" * len(table))).call("get", np.zeros(4, "i4"))
+
+
+def test_the_stack_protector_notices_zeros(tmp_path):
+    source = tmp_path / "smash.c"
+    source.write_text("void f(int n) { volatile char b[16]; while (n--) b[n] = 0; }")
+    module = Machine().load(compile_library(source, tmp_path / "smash.so", "-fstack-protector-all", "-O1"))
+    module.call("f", 16)
+    with fault("abort", "beyond an array on its stack"):
+        module.call("f", 24)

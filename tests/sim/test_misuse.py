@@ -94,3 +94,12 @@ def test_results_do_not_depend_on_the_hosts_float_mode(mode):
         libm.fesetenv(usual)
     assert result.value64 == expected
     assert odd[mxcsr] & mode == mode
+
+
+def test_a_breakpoint_needs_an_address_and_a_real_register():
+    machine, module = load("nop")
+    with pytest.raises(HvxError, match="breakpoint at 'f'"):
+        machine.set_breakpoint("f", print)
+    machine.set_breakpoint(module.symbol("f"), lambda at: at.vector(32, "w"))
+    with pytest.raises(HvxError, match="no v32"):
+        module.call("f")

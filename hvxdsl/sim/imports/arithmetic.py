@@ -1,83 +1,69 @@
-"""The compiler's helpers for division and double precision, and the common part of libm."""
+"""The compiler's helpers for division, double and half precision, powers and complex numbers."""
 
 from __future__ import annotations
 
-import math
 import operator
+import struct
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from hvxdsl.sim.abi import WORD_MASK
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.imports.call import Import, ImportCall, store_word
+from hvxdsl.sim.imports.call import Import, ImportCall
+from hvxdsl.sim.imports.mathematics import DOUBLE, SINGLE, Precision, real_function
+
+
+def _divide(dividend: int, divisor: int) -> tuple[int, int]:
+    if divisor == 0:
+        raise SimulationError("division", f"{dividend} is divided by zero")
+    # C truncates towards zero, where Python rounds down.
+    quotient = abs(dividend) // abs(divisor) * (-1 if (dividend < 0) != (divisor < 0) else 1)
+    return quotient, dividend - quotient * divisor
 
 
 def _division(read: Callable[[ImportCall], int], want_remainder: bool) -> Import:
-    def divide(call: ImportCall) -> int:
-        dividend, divisor = read(call), read(call)
-        if divisor == 0:
-            raise SimulationError("division", f"{dividend} is divided by zero")
-        # C truncates towards zero, where Python rounds down.
-        quotient = abs(dividend) // abs(divisor) * (-1 if (dividend < 0) != (divisor < 0) else 1)
-        return dividend - quotient * divisor if want_remainder else quotient
-
-    return divide
+    return lambda call: _divide(read(call), read(call))[want_remainder]
 
 
-def _floating(function: Callable[..., Any], arity: int, double: bool) -> Import:
-    """Single-precision results are worked out in double and rounded, so they hardly depend on the host."""
+def _div(call: ImportCall) -> int:
+    quotient, remainder = _divide(call.i32(), call.i32())
+    return remainder << 32 | quotient & WORD_MASK
 
-    def apply(call: ImportCall) -> object:
+
+def _integer_power(precision: Precision) -> Import:
+    """By repeated squaring, with each product rounded."""
+
+    def power(call: ImportCall) -> object:
+        base, exponent, result = precision.type(precision.read(call)), call.i32(), precision.type(1)
         with np.errstate(all="ignore"):
-            result = np.float64(function(*(_real(call, double) for _ in range(arity))))
-            return result if double else np.float32(result)
+            for bit in reversed(f"{abs(exponent):b}"):
+                result, base = result * base if bit == "1" else result, base * base
+            return precision.type(1) / result if exponent < 0 else result
+
+    return power
+
+
+def _complex(operation: Callable[[np.complex128, np.complex128], complex], precision: Precision) -> Import:
+    """A pair of floats returns in r1:0, and a pair of doubles through a hidden first argument."""
+
+    def apply(call: ImportCall) -> int:
+        target = call.u32() if precision is DOUBLE else 0
+        left, right = (np.complex128(precision.read(call), precision.read(call)) for _ in range(2))
+        with np.errstate(all="ignore"):
+            result = operation(left, right)
+            if precision is SINGLE:
+                return int(np.array([result], "<c8").view("<u8")[0])
+        call.machine.write(target, struct.pack("<2d", result.real, result.imag))
+        return target
 
     return apply
 
 
-def _round_half_away(x: np.float64) -> Any:
-    whole = np.trunc(x)
-    return whole + np.sign(x) if abs(x - whole) >= 0.5 else whole
-
-
-def _real(call: ImportCall, double: bool) -> np.float64:
-    return np.float64(call.f64() if double else call.f32())
-
-
-def _scale(double: bool) -> Import:
-    def ldexp(call: ImportCall) -> object:
-        with np.errstate(all="ignore"):
-            result = np.ldexp(_real(call, double), np.int32(call.i32()))
-            return result if double else np.float32(result)
-
-    return ldexp
-
-
-def _split(double: bool) -> Import:
-    def frexp(call: ImportCall) -> object:
-        fraction, exponent = math.frexp(_real(call, double))
-        store_word(call, call.u32(), exponent)
-        return np.float64(fraction) if double else fraction
-
-    return frexp
-
-
-def _to_long(rounding: Callable[..., Any], double: bool) -> Import:
-    """C leaves a result out of range open. This saturates, as the conversion instructions do."""
-
-    def convert(call: ImportCall) -> int:
-        with np.errstate(all="ignore"):
-            whole = rounding(_real(call, double))
-        return -1 if np.isnan(whole) else int(np.clip(whole, -(2**31), 2**31 - 1))
-
-    return convert
-
-
-def _to_half(double: bool) -> Import:
+def _to_half(precision: Precision) -> Import:
     def truncate(call: ImportCall) -> int:
         with np.errstate(all="ignore"):
-            return int(np.float16(_real(call, double)).view(np.uint16))
+            return int(np.float16(precision.read(call)).view(np.uint16))
 
     return truncate
 
@@ -86,30 +72,15 @@ def _from_half(call: ImportCall) -> float:
     return float(np.uint16(call.u32() & 0xFFFF).view(np.float16))
 
 
-_UNARY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10")},
-    **{name: getattr(np, name) for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "fabs")},
-    **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
-    "erf": math.erf,
-    "erfc": math.erfc,
-    "nearbyint": np.rint,
-    "round": _round_half_away,
-}
-_BINARY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("fmod", "fmin", "fmax", "hypot", "copysign")},
-    "pow": np.power,
-    "atan2": np.arctan2,
-}
 _INTEGERS = {"si3": (ImportCall.i32, ImportCall.u32), "di3": (ImportCall.i64, ImportCall.u64)}
 _HELPERS = {
-    "adddf3": _floating(operator.add, 2, True),
-    "subdf3": _floating(operator.sub, 2, True),
-    "muldf3": _floating(operator.mul, 2, True),
-    "divdf3": _floating(operator.truediv, 2, True),
-    "divsf3": _floating(operator.truediv, 2, False),
-    "sqrtdf2": _floating(np.sqrt, 1, True),
-    "sqrtf": _floating(np.sqrt, 1, False),
+    "adddf3": real_function(operator.add, 2, DOUBLE),
+    "subdf3": real_function(operator.sub, 2, DOUBLE),
+    "muldf3": real_function(operator.mul, 2, DOUBLE),
+    "divdf3": real_function(np.divide, 2, DOUBLE),
+    "divsf3": real_function(np.divide, 2, SINGLE),
+    "sqrtdf2": real_function(np.sqrt, 1, DOUBLE),
+    "sqrtf": real_function(np.sqrt, 1, SINGLE),
     **{
         f"{sign}{operation}{suffix}": _division(read, operation == "mod")
         for suffix, readers in _INTEGERS.items()
@@ -125,26 +96,18 @@ IMPORTS: dict[str, Import] = {
         for prefix in ("__", "__hexagon_", "__hexagon_fast_", "__hexagon_fast2_", "__qdsp_")
     },
     **{
-        name + suffix: _floating(function, arity, not suffix)
-        for arity, functions in enumerate((_UNARY, _BINARY), 1)
-        for name, function in functions.items()
-        for suffix in ("", "f")
-    },
-    **{
-        name + suffix: function
-        for suffix, double in (("", True), ("f", False))
-        for name, function in {
-            "ldexp": _scale(double),
-            "scalbn": _scale(double),
-            "frexp": _split(double),
-            "lrint": _to_long(np.rint, double),
-            "lround": _to_long(_round_half_away, double),
+        name: helper
+        for letter, precision in (("s", SINGLE), ("d", DOUBLE))
+        for name, helper in {
+            f"__powi{letter}f2": _integer_power(precision),
+            f"__mul{letter}c3": _complex(operator.mul, precision),
+            f"__div{letter}c3": _complex(operator.truediv, precision),
+            f"__trunc{letter}fhf2": _to_half(precision),
         }.items()
     },
     **dict.fromkeys(("__extendhfsf2", "__gnu_h2f_ieee"), _from_half),
-    **dict.fromkeys(("__truncsfhf2", "__gnu_f2h_ieee"), _to_half(False)),
-    "__truncdfhf2": _to_half(True),
-    "abs": lambda call: abs(call.i32()),
-    "labs": lambda call: abs(call.i32()),
+    "__gnu_f2h_ieee": _to_half(SINGLE),
+    **dict.fromkeys(("abs", "labs"), lambda call: abs(call.i32())),
     "llabs": lambda call: abs(call.i64()),
+    **dict.fromkeys(("div", "ldiv"), _div),
 }

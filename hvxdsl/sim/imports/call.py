@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hvxdsl.sim import abi
+from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.memory import ADDRESS_SPACE, Memory
 from hvxdsl.sim.threads import Thread
 
@@ -29,7 +30,9 @@ class ImportCall(abi.Arguments):
 
     def array(self, address: int, dtype: DTypeLike, count: int, *, write: bool = False) -> NDArray[Any]:
         """A view of guest memory, checked as a guest's access is. With `write`, it counts as written."""
-        view = self._memory.view(address, count * np.dtype(dtype).itemsize, write=write).view(dtype)
+        if count < 0:
+            raise SimulationError("out-of-bounds", f"an array cannot have {count} elements")
+        view = self._memory.view(int(address), int(count) * np.dtype(dtype).itemsize, write=write).view(dtype)
         view.flags.writeable = write
         return view
 
@@ -44,6 +47,10 @@ def thread_of(call: ImportCall) -> Thread:
 
 def text_at(call: ImportCall, address: int, limit: int = ADDRESS_SPACE, terminator: bytes = b"\0") -> bytes:
     return call._memory.string(address, limit, terminator)
+
+
+def load_word(call: ImportCall, address: int) -> int:
+    return int.from_bytes(call.machine.read(address & abi.WORD_MASK, 4), "little")
 
 
 def store_word(call: ImportCall, address: int, value: int) -> None:

@@ -2,57 +2,71 @@
 
 from __future__ import annotations
 
+import os
 import random
 from typing import TYPE_CHECKING
 
-from hvxdsl.sim.imports import arithmetic, frames, strings
+from hvxdsl.sim.imports import arithmetic, characters, frames, mathematics, scanning, strings
 from hvxdsl.sim.imports.call import Import, ImportCall
+from hvxdsl.sim.imports.cxx import Cxx
 from hvxdsl.sim.imports.formatting import Console
 from hvxdsl.sim.imports.hap import Hap
 from hvxdsl.sim.imports.heap import Heap
+from hvxdsl.sim.imports.posix import Posix
 from hvxdsl.sim.imports.qurt import Qurt
-from hvxdsl.sim.imports.scanning import sscanf
+from hvxdsl.sim.imports.variables import ERANGE, Variables
 from hvxdsl.sim.processor import Processor
 
 if TYPE_CHECKING:
     from hvxdsl.sim.machine import Machine
 
+# The SDK's RAND_MAX is 0x3fffffff.
+_RANDOM_BITS = 30
+_DATA = {
+    **dict.fromkeys(("__dso_handle", "errno", "stdout", "stderr", "_Stdout", "_Stderr"), bytes(4)),
+    "__stack_chk_guard": bytes.fromhex("5ac3e196"),
+    **mathematics.DATA,
+}
+
 
 class Firmware:
     def __init__(self, machine: Machine, processor: Processor) -> None:
-        self._memory = processor.memory
-        self._variables: dict[str, int] = {}
+        memory, qurt = processor.memory, Qurt(processor)
+        variables = self._variables = Variables(memory)
         self._random = random.Random(1)
         self.console = Console(machine)
+        self.cxx = Cxx(qurt, variables)
         self.functions: dict[str, Import] = {
             **arithmetic.IMPORTS,
+            **mathematics.IMPORTS,
             **frames.IMPORTS,
             **strings.IMPORTS,
+            **characters.imports(variables),
+            **scanning.imports(variables),
             **self.console.imports(),
-            **Heap(processor.memory).imports(),
-            **Hap(processor.memory).imports(),
-            **Qurt(processor).imports(),
-            "sscanf": sscanf,
-            "strtok": lambda call: strings.next_token(call, self._variable("strtok")),
-            **dict.fromkeys(("__errno", "__errno_location", "_Geterrno"), lambda _: self._variable("errno")),
-            "rand": self._next_random,
-            "srand": self._seed_random,
+            **self.cxx.imports(),
+            **Heap(memory).imports(),
+            **Hap(memory).imports(),
+            **qurt.imports(),
+            **Posix(qurt, memory).imports(),
+            "strtok": lambda call: strings.next_token(call, variables.address("strtok")),
+            **dict.fromkeys(
+                ("__errno", "__errno_location", "_Geterrno"), lambda _: variables.address("errno")
+            ),
+            "strerror": self._describe_error,
+            # The environment is empty.
+            "getenv": lambda call: 0,
+            "rand": lambda call: self._random.getrandbits(_RANDOM_BITS),
+            "srand": lambda call: self._random.seed(call.u32()),
         }
 
-    def _seed_random(self, call: ImportCall) -> None:
-        self._random.seed(call.u32())
-
-    def _next_random(self, call: ImportCall) -> int:
-        """Within the least RAND_MAX that C allows, since the caller's headers chose theirs."""
-        return self._random.getrandbits(15)
-
-    def _variable(self, name: str) -> int:
-        if name not in self._variables:
-            self._variables[name] = self._memory.allocate(4, name).address
-        return self._variables[name]
+    def _describe_error(self, call: ImportCall) -> int:
+        """Beyond ERANGE, systems disagree on the numbers."""
+        text = os.strerror(code) if (code := call.u32()) <= ERANGE else "Unknown error"
+        return self._variables.address(f"the text {text!r}", text.encode() + b"\0")
 
     def provide(self, name: str) -> Import | int | None:
         """A function, or the address of a variable."""
-        if name in ("__stack_chk_guard", "__dso_handle", "errno", "stdout", "stderr", "_Stdout", "_Stderr"):
-            return self._variable(name)
-        return self.functions.get(name.removeprefix("__wrap_"))
+        if name in _DATA:
+            return self._variables.address(name, _DATA[name])
+        return self.functions.get(name.removeprefix("__wrap_")) or self.cxx.provide(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from hvxdsl.sim.abi import Arguments, signed
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 _CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d{0,9})(?:\.(\*|\d{0,9}))?(hh|h|ll|l|j|z|t|L)?(.?)", re.DOTALL)
 _BITS = {b"hh": 8, b"h": 16, b"ll": 64, b"j": 64}
 _WIDEST_FIELD = 1 << 20
+# Text that never ends its line must not pile up.
+_LONGEST_LINE = 1 << 16
 
 
 def _integer(value: int, kind: str, flags: str, precision: int | None) -> tuple[str, str]:
@@ -34,6 +37,15 @@ def _sign(negative: bool, flags: str) -> str:
     return "-" if negative else "+" if "+" in flags else " " if " " in flags else ""
 
 
+def _hexadecimal(number: float, precision: int | None, keep_point: bool) -> str:
+    significand, exponent = number.hex().removeprefix("0x").split("p")
+    whole, fraction = significand.split(".")
+    places = len(fraction.rstrip("0")) if precision is None else precision
+    scaled = round(Fraction(int(whole + fraction, 16) * 16**places, 16 ** len(fraction)))
+    digits = f"{scaled:0{places + 1}x}"
+    return f"{digits[0]}{'.' * bool(places or keep_point)}{digits[1:]}p{exponent}"
+
+
 def _convert(call: ImportCall, values: Arguments, match: re.Match[bytes]) -> bytes:
     flags, kind = match[1].decode(), match[5].decode("latin-1")
     width = values.i32() if match[2] == b"*" else int(match[2] or 0)
@@ -44,7 +56,7 @@ def _convert(call: ImportCall, values: Arguments, match: re.Match[bytes]) -> byt
         precision = None
     if (
         not kind
-        or kind not in "%cspdiuoxXeEfFgG"
+        or kind not in "%cspdiuoxXaAeEfFgG"
         or (max(width, precision or 0) > _WIDEST_FIELD and kind != "s")
     ):
         raise SimulationError("unsupported", f"the conversion {match[0].decode('latin-1')!r} is not modelled")
@@ -69,7 +81,12 @@ def _convert(call: ImportCall, values: Arguments, match: re.Match[bytes]) -> byt
     else:
         number = values.f64()
         prefix = _sign(math.copysign(1, number) < 0, flags)
-        body = f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{kind}" % abs(number)
+        if kind in "aA" and math.isfinite(number):
+            prefix, body = prefix + "0x", _hexadecimal(abs(number), precision, "#" in flags)
+            prefix, body = (prefix.upper(), body.upper()) if kind == "A" else (prefix, body)
+        else:
+            style = {"a": "e", "A": "E"}.get(kind, kind)
+            body = f"%{'#' * ('#' in flags)}.{6 if precision is None else precision}{style}" % abs(number)
         zero_fill &= math.isfinite(number)
     width = min(width, _WIDEST_FIELD)
     if "-" in flags:
@@ -104,6 +121,8 @@ class Console:
 
     def _emit(self, text: bytes) -> int:
         *lines, self._unfinished = (self._unfinished + text).split(b"\n")
+        if len(self._unfinished) > _LONGEST_LINE:
+            lines, self._unfinished = [*lines, self._unfinished], b""
         for line in lines:
             self._machine.log(line.decode(errors="replace"))
         return len(text)

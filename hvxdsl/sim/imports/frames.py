@@ -1,13 +1,17 @@
-"""The prologue and epilogue routines that code built for size calls, and the ways to give up."""
+"""The prologue and epilogue routines that code built for size calls, `setjmp`, and the ways to give up."""
 
 from __future__ import annotations
 
 import struct
 
-from hvxdsl.sim.abi import FP, LR, SP, WORD_MASK
+from hvxdsl.sim.abi import CALLEE_SAVED, FP, LR, SP, WORD_MASK
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall, thread_of
 from hvxdsl.sim.semantics import Control
+
+_KEPT = (*CALLEE_SAVED, SP, LR)
+# Those registers, and the thread.
+_JUMP_BUFFER = struct.Struct(f"<{len(_KEPT) + 1}I")
 
 
 def _pairs(call: ImportCall, last: int) -> list[tuple[int, int]]:
@@ -38,6 +42,27 @@ def _restore(last: int, before_tail_call: bool) -> Import:
     return restore
 
 
+def _setjmp(call: ImportCall) -> int:
+    thread = thread_of(call)
+    call.machine.write(call.u32(), _JUMP_BUFFER.pack(*(thread.state.r[n] for n in _KEPT), thread.id))
+    return 0
+
+
+def _longjmp(call: ImportCall) -> int:
+    thread = thread_of(call)
+    *values, owner = _JUMP_BUFFER.unpack(call.machine.read(call.u32(), _JUMP_BUFFER.size))
+    if owner != thread.id:
+        message = "its buffer was not set by this thread in this call, or it would leave an import's callback"
+        raise SimulationError("bad-jump", message)
+    for number, value in zip(_KEPT, values, strict=True):
+        thread.state.r[number] = value
+    return call.u32() or 1
+
+
+def _smashed(call: ImportCall) -> None:
+    raise SimulationError("abort", "the function has written beyond an array on its stack")
+
+
 def _abort(call: ImportCall) -> None:
     raise SimulationError("abort", "the library gave up, which ends its process on a phone")
 
@@ -47,11 +72,13 @@ def _assertion(call: ImportCall) -> None:
 
 
 IMPORTS: dict[str, Import] = {
-    **dict.fromkeys(("abort", "exit", "_exit", "_Exit", "__stack_chk_fail", "__cxa_pure_virtual"), _abort),
+    **dict.fromkeys(("abort", "exit", "_exit", "_Exit", "__cxa_pure_virtual", "_ZSt9terminatev"), _abort),
+    # libc++ calls this where it would throw, if it is built without exceptions.
+    "_ZNSt3__122__libcpp_verbose_abortEPKcz": _assertion,
+    "__stack_chk_fail": _smashed,
+    **dict.fromkeys(("setjmp", "_setjmp"), _setjmp),
+    **dict.fromkeys(("longjmp", "_longjmp"), _longjmp),
     **dict.fromkeys(("_Assert", "__assert_fail", "__assert"), _assertion),
-    # A process never exits or unwinds here, so there is nothing to register.
-    **dict.fromkeys(("atexit", "__cxa_atexit", "__cxa_finalize"), lambda call: 0),
-    **dict.fromkeys(("__register_frame_info_bases", "__deregister_frame_info_bases"), lambda call: 0),
 }
 for _last in range(17, 28, 2):
     _span = f"r16_through_r{_last}"

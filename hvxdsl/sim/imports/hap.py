@@ -5,16 +5,23 @@ from __future__ import annotations
 import itertools
 import struct
 
+from hvxdsl.errors import HvxError
+from hvxdsl.sim import clock
 from hvxdsl.sim.engine.emitter import CYCLES_PER_TICK
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
 from hvxdsl.sim.memory import Buffer, Memory
 
 VTCM_BYTES = 8 << 20
-TICKS_PER_SECOND = 19_200_000
 _POWER_REQUEST_BYTES, _ATTRIBUTE_BYTES = 120, 160
-_BAD_PARAMETER = 14
 # The attribute block is opaque to its user. Ours holds the size that is wanted, and the address granted.
 _ATTRIBUTES = struct.Struct("<II")
+
+
+def _refusal() -> int:
+    # Imported here because that package takes longer to load than all the firmware.
+    from hvxdsl.skel.abi import BAD_PARAMETER
+
+    return BAD_PARAMETER
 
 
 def _ticks(call: ImportCall) -> int:
@@ -24,7 +31,7 @@ def _ticks(call: ImportCall) -> int:
 def _power_set(call: ImportCall) -> int:
     _client, request = call.u32(), call.u32()
     if not request:
-        return _BAD_PARAMETER
+        return _refusal()
     call.machine.read(request, _POWER_REQUEST_BYTES)
     return 0
 
@@ -33,8 +40,8 @@ def _power_get(call: ImportCall) -> int:
     """Every query that has a number for its answer gets the modelled core clock, in Hz."""
     _client, response = call.u32(), call.u32()
     if not response:
-        return _BAD_PARAMETER
-    store_word(call, response + 8, TICKS_PER_SECOND * CYCLES_PER_TICK)
+        return _refusal()
+    store_word(call, response + 8, clock.CYCLES_PER_SECOND)
     return 0
 
 
@@ -80,13 +87,16 @@ class Hap:
         if not 0 < size <= self._available():
             return 0
         # Scatters and gathers need their region within one page, so callers count on natural alignment.
-        address = self._memory.find_room(size, max(1 << (size - 1).bit_length(), 1 << 16))
+        try:
+            address = self._memory.find_room(size, max(1 << (size - 1).bit_length(), 1 << 16))
+        except HvxError:
+            return 0
         self._vtcm[address] = self._memory.map(address, size, "VTCM", writable=True)
         return address
 
     def _release(self, address: int) -> int:
         if address not in self._vtcm:
-            return _BAD_PARAMETER
+            return _refusal()
         self._memory.free(self._vtcm.pop(address))
         return 0
 
@@ -103,7 +113,7 @@ class Hap:
 
     def _release_context(self, call: ImportCall) -> int:
         address = self._contexts.pop(call.u32(), None)
-        return _BAD_PARAMETER if address is None else self._release(address) if address else 0
+        return _refusal() if address is None else self._release(address) if address else 0
 
     def _query(self, call: ImportCall) -> int:
         call.u32()
@@ -125,16 +135,24 @@ class Hap:
             "HAP_power_request_abs",
             "HAP_power_destroy",
             "HAP_power_destroy_client",
+            "HAP_setFARFRuntimeLoggingParams",
+            "HAP_mem_set_grow_size",
+            # No other client ever wants the VTCM, so what is granted is never taken back.
+            "compute_resource_attr_set_serialize",
+            "compute_resource_attr_set_cache_mode",
+            "compute_resource_attr_set_release_callback",
+            "compute_resource_check_release_request",
+            "compute_resource_update_priority",
         )
         return {
             "HAP_power_set": _power_set,
             "HAP_power_get": _power_get,
-            **dict.fromkeys((*accepted, "compute_resource_attr_set_serialize"), lambda call: 0),
+            **dict.fromkeys(accepted, lambda call: 0),
             **dict.fromkeys(("HAP_perf_get_qtimer_count", "qurt_sysclock_get_hw_ticks"), _ticks),
             **dict.fromkeys(
                 ("HAP_perf_get_pcycles", "qurt_get_core_pcycles"), lambda call: thread_of(call).state.cycles
             ),
-            "HAP_perf_get_time_us": lambda call: _ticks(call) * 1_000_000 // TICKS_PER_SECOND,
+            "HAP_perf_get_time_us": lambda call: clock.nanoseconds(thread_of(call)) // 1000,
             "compute_resource_attr_init": _clear_attributes,
             "compute_resource_attr_set_vtcm_param": _want_vtcm,
             "compute_resource_attr_set_vtcm_param_v2": _want_vtcm,
@@ -142,6 +160,10 @@ class Hap:
             "compute_resource_attr_get_vtcm_ptr_v2": _report_granted,
             "compute_resource_acquire": self._acquire,
             "compute_resource_release": self._release_context,
+            **dict.fromkeys(
+                ("compute_resource_acquire_cached", "compute_resource_release_cached"),
+                lambda call: 0 if call.u32() in self._contexts else _refusal(),
+            ),
             "compute_resource_query_VTCM": self._query,
             "HAP_request_VTCM": lambda call: self._request(call.u32()),
             "HAP_release_VTCM": lambda call: self._release(call.u32()),

@@ -5,12 +5,17 @@ from __future__ import annotations
 from hvxdsl.errors import HvxError
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, text_at
+from hvxdsl.sim.imports.variables import EINVAL, ENOMEM
 from hvxdsl.sim.memory import PAGE, Buffer, Memory
 
 # What a new block holds, so that code which counts on zeros goes wrong here too.
 _UNINITIALISED = 0xA5
-_ENOMEM, _EINVAL, _AEE_ENOMEMORY = 12, 22, 2
+# Only this much of a block is filled, so that a huge one costs the host only what the guest touches.
+_FILLED_BYTES = 1 << 20
+_AEE_ENOMEMORY = 2
 _LARGEST_BLOCK = 1 << 30
+# The optional parameters of C++'s new and delete, as their mangled names spell them.
+_ALIGNED, _NOTHROW = "St11align_val_t", "RKSt9nothrow_t"
 
 
 class Heap:
@@ -27,7 +32,7 @@ class Heap:
             return 0
         self._blocks[address] = self._memory.map(address, size, "heap block", writable=True)
         if fill:
-            self._blocks[address].bytes[:] = fill
+            self._blocks[address].bytes[:_FILLED_BYTES] = fill
         return address
 
     def _block(self, address: int) -> Buffer:
@@ -46,7 +51,10 @@ class Heap:
         kept = self._block(old).bytes[:size] if old else None
         new = self._allocate(size)
         if new and kept is not None:
-            self._blocks[new].bytes[: len(kept)] = kept
+            for start in range(0, len(kept), _FILLED_BYTES):
+                piece = kept[start : start + _FILLED_BYTES]
+                if not start or piece.any():
+                    self._blocks[new].bytes[start : start + len(piece)] = piece
             self._free(old)
         return new
 
@@ -57,9 +65,9 @@ class Heap:
     def _posix_memalign(self, call: ImportCall) -> int:
         result, alignment, size = call.u32(), call.u32(), call.u32()
         if alignment < 4 or alignment & alignment - 1:
-            return _EINVAL
+            return EINVAL
         if not (address := self._allocate(size, alignment)):
-            return _ENOMEM
+            return ENOMEM
         store_word(call, result, address)
         return 0
 
@@ -74,16 +82,23 @@ class Heap:
             call.machine.write(address, text)
         return address
 
+    def _operator_new(self, options: str) -> Import:
+        def new(call: ImportCall) -> int:
+            size = call.u32()
+            address = self._allocate(size, call.u32() if _ALIGNED in options else PAGE)
+            if not address and _NOTHROW not in options:
+                raise SimulationError("abort", f"no room for {size:,} bytes, so new throws std::bad_alloc")
+            return address
+
+        return new
+
     def imports(self) -> dict[str, Import]:
-        # The mangled names are those of C++'s new and delete.
+        variants = ("", _ALIGNED, _NOTHROW, _ALIGNED + _NOTHROW)
+        deletes = (f"_Zd{kind}Pv{options}" for kind in "la" for options in (*variants, "j", "j" + _ALIGNED))
         return {
-            **dict.fromkeys(
-                ("malloc", "qurt_malloc", "_Znwj", "_Znaj"), lambda call: self._allocate(call.u32())
-            ),
-            **dict.fromkeys(
-                ("free", "qurt_free", "HAP_free", "_ZdlPv", "_ZdaPv", "_ZdlPvj", "_ZdaPvj"),
-                lambda call: self._free(call.u32()),
-            ),
+            **{f"_Zn{kind}j{options}": self._operator_new(options) for kind in "wa" for options in variants},
+            **dict.fromkeys(("malloc", "qurt_malloc"), lambda call: self._allocate(call.u32())),
+            **dict.fromkeys(("free", "qurt_free", "HAP_free", *deletes), lambda call: self._free(call.u32())),
             **dict.fromkeys(
                 ("calloc", "qurt_calloc"), lambda call: self._allocate(call.u32() * call.u32(), fill=0)
             ),

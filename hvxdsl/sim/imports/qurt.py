@@ -11,10 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hvxdsl.sim.engine.emitter import CYCLES_PER_TICK
+from hvxdsl.sim import clock
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
-from hvxdsl.sim.imports.hap import TICKS_PER_SECOND
+from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, thread_of
 from hvxdsl.sim.processor import Processor
 from hvxdsl.sim.threads import Blocking, Condition, Thread
 
@@ -22,15 +21,16 @@ _ATTRIBUTES = struct.Struct("<24xII4x")
 _OK, _FATAL, _NO_THREAD = 0, -1, 30
 _WAIT_FOR_ALL = 1
 _RPC_PRIORITY = 192
-# Four contexts of 128 bytes, and none of 64.
 # One for each HVX context, which is what a pool of workers wants to know.
 _HARDWARE_THREADS = 4
+# Four contexts of 128 bytes, and none of 64.
 _HVX_UNITS = 4 << 8
+_HVX_MODE_128 = 1
 _MOST_THREADS = 256
 
 
 @dataclass
-class _Shared:
+class Shared:
     """A mutex, barrier, signal, semaphore, condition or futex."""
 
     # A mutex's depth, a barrier's size, a signal's bits or a semaphore's count.
@@ -38,6 +38,8 @@ class _Shared:
     owner: Thread | None = None
     sleepers: list[Thread] = field(default_factory=list)
     changed_at: int = 0
+    # A POSIX mutex says this of itself, where QuRT has two sets of functions.
+    recursive: bool = False
 
     def change(self, thread: Thread) -> None:
         self.changed_at = max(self.changed_at, thread.state.cycles)
@@ -47,6 +49,23 @@ class _Shared:
             yield condition
         thread.state.wait_until(self.changed_at)
         return None
+
+    def is_free(self, thread: Thread, recursive: bool) -> bool:
+        return self.owner is None or self.owner.faulted or (recursive and self.owner is thread)
+
+    def take(self, thread: Thread, recursive: bool) -> Blocking:
+        yield from self.wait(thread, lambda: self.is_free(thread, recursive))
+        self.value = self.value + 1 if self.owner is thread else 1
+        self.owner = thread
+        return _OK
+
+    def give(self, thread: Thread) -> None:
+        if self.owner is None:
+            raise SimulationError("bad-unlock", "the mutex is not locked")
+        self.change(thread)
+        self.value -= 1
+        if not self.value:
+            self.owner = None
 
     def sleep(self, thread: Thread) -> Blocking:
         self.sleepers.append(thread)
@@ -66,10 +85,7 @@ def _report_hardware_threads(call: ImportCall) -> int:
 
 
 def _sleep(call: ImportCall) -> int:
-    state = thread_of(call).state
-    microseconds = min(call.u64(), 1 << 32)
-    state.wait_until(state.cycles + microseconds * TICKS_PER_SECOND * CYCLES_PER_TICK // 1_000_000)
-    return _OK
+    return clock.sleep(thread_of(call), min(call.u64(), 1 << 32))
 
 
 def _exit(call: ImportCall) -> None:
@@ -80,45 +96,58 @@ def _exit(call: ImportCall) -> None:
 class Qurt:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._joinable: dict[int, Thread] = {}
-        self._objects: defaultdict[int, _Shared] = defaultdict(_Shared)
+        self.workers: dict[int, Thread] = {}
+        self._objects: defaultdict[int, Shared] = defaultdict(Shared)
+
+    def has_room(self, call: ImportCall) -> bool:
+        limit = _MOST_THREADS if call.machine.thread_limit is None else call.machine.thread_limit
+        return sum(not thread.done for thread in self.workers.values()) < limit
+
+    def start(self, call: ImportCall, entry: int, argument: int, stack: int, stack_bytes: int) -> Thread:
+        call.array(stack, "u1", stack_bytes)
+        thread = self._processor.start_thread(entry, [argument], stack + stack_bytes & -8, stack)
+        self.workers[thread.id] = thread
+        return thread
 
     def _create(self, call: ImportCall) -> int:
         id_address, attributes, entry, argument = call.u32(), call.u32(), call.u32(), call.u32()
         stack_bytes, stack = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
-        limit = _MOST_THREADS if call.machine.thread_limit is None else call.machine.thread_limit
-        if not stack or not stack_bytes or sum(not t.done for t in self._joinable.values()) >= limit:
+        if not stack or not stack_bytes or not self.has_room(call):
             return _FATAL
-        call.array(stack, "u1", stack_bytes)
-        thread = self._processor.start_thread(entry, [argument], stack + stack_bytes & -8, stack)
-        self._joinable[thread.id] = thread
-        store_word(call, id_address, thread.id)
+        store_word(call, id_address, self.start(call, entry, argument, stack, stack_bytes).id)
         return _OK
 
     def _join(self, call: ImportCall) -> Blocking:
-        worker, status, caller = self._joinable.get(call.u32()), call.u32(), thread_of(call)
+        worker, status, caller = self.workers.get(call.u32()), call.u32(), thread_of(call)
         if worker is None:
             return _NO_THREAD
         # As on a phone, a thread that has already ended is gone, and its status with it.
         was_gone = worker.done and worker.state.cycles <= caller.state.cycles
         yield lambda: worker.done
-        self._joinable.pop(worker.id, None)
+        self.workers.pop(worker.id, None)
         if was_gone:
             return _NO_THREAD
         caller.state.wait_until(worker.state.cycles)
         store_word(call, status, worker.state.r[0])
         return _OK
 
-    def _object(self, call: ImportCall) -> _Shared:
-        address = call.u32()
+    def shared_at(self, call: ImportCall, address: int) -> Shared:
         call.machine.read(address, 4)
+        return self._objects[address]
+
+    def shared(self, call: ImportCall) -> Shared:
+        """The object that the call's next argument points to."""
+        return self.shared_at(call, call.u32())
+
+    def renew(self, call: ImportCall, address: int) -> Shared:
+        call.machine.write(address, bytes(4))
+        self._objects[address] = Shared()
         return self._objects[address]
 
     def _initialise(self, value: Callable[[ImportCall], int]) -> Import:
         def initialise(call: ImportCall) -> int:
-            address = call.u32()
-            call.machine.write(address, bytes(4))
-            self._objects[address] = _Shared(value(call))
+            shared = self.renew(call, call.u32())
+            shared.value = value(call)
             return _OK
 
         return initialise
@@ -127,41 +156,21 @@ class Qurt:
         self._objects.pop(call.u32(), None)
         return _OK
 
-    @staticmethod
-    def _take(mutex: _Shared, thread: Thread, recursive: bool) -> Blocking:
-        def is_free() -> bool:
-            return mutex.owner is None or mutex.owner.faulted or (recursive and mutex.owner is thread)
-
-        yield from mutex.wait(thread, is_free)
-        mutex.value = mutex.value + 1 if mutex.owner is thread else 1
-        mutex.owner = thread
-        return _OK
-
-    @staticmethod
-    def _give(mutex: _Shared, thread: Thread) -> None:
-        if mutex.owner is None:
-            raise SimulationError("bad-unlock", "the mutex is not locked")
-        mutex.change(thread)
-        mutex.value -= 1
-        if not mutex.value:
-            mutex.owner = None
-
     def _mutex_imports(self, prefix: str, recursive: bool) -> dict[str, Import]:
         def try_lock(call: ImportCall) -> object:
-            mutex, thread = self._object(call), thread_of(call)
-            is_free = mutex.owner is None or (recursive and mutex.owner is thread)
-            return self._take(mutex, thread, recursive) if is_free else 1
+            mutex, thread = self.shared(call), thread_of(call)
+            return mutex.take(thread, recursive) if mutex.is_free(thread, recursive) else 1
 
         return {
             f"{prefix}_init": self._initialise(lambda call: 0),
             f"{prefix}_destroy": self._destroy,
-            f"{prefix}_lock": lambda call: self._take(self._object(call), thread_of(call), recursive),
+            f"{prefix}_lock": lambda call: self.shared(call).take(thread_of(call), recursive),
             f"{prefix}_try_lock": try_lock,
-            f"{prefix}_unlock": lambda call: self._give(self._object(call), thread_of(call)),
+            f"{prefix}_unlock": lambda call: self.shared(call).give(thread_of(call)),
         }
 
-    def _barrier_wait(self, call: ImportCall) -> Blocking:
-        barrier, thread = self._object(call), thread_of(call)
+    def barrier_wait(self, call: ImportCall) -> Blocking:
+        barrier, thread = self.shared(call), thread_of(call)
         barrier.change(thread)
         if len(barrier.sleepers) + 1 < barrier.value:
             return (yield from barrier.sleep(thread))
@@ -171,7 +180,7 @@ class Qurt:
         return 1
 
     def _signal_wait(self, call: ImportCall, mode: Callable[[ImportCall], int]) -> Blocking:
-        signal, mask, wants_all = self._object(call), call.u32(), mode(call) & _WAIT_FOR_ALL
+        signal, mask, wants_all = self.shared(call), call.u32(), mode(call) & _WAIT_FOR_ALL
         yield from signal.wait(
             thread_of(call), lambda: signal.value & mask == mask if wants_all else signal.value & mask
         )
@@ -179,7 +188,7 @@ class Qurt:
 
     def _update(self, combine: Callable[[int, int], int]) -> Import:
         def update(call: ImportCall) -> int:
-            shared = self._object(call)
+            shared = self.shared(call)
             before, shared.value = shared.value, combine(shared.value, call.u32())
             shared.change(thread_of(call))
             return before
@@ -187,32 +196,32 @@ class Qurt:
         return update
 
     def _semaphore_down(self, call: ImportCall) -> Blocking:
-        semaphore = self._object(call)
+        semaphore = self.shared(call)
         yield from semaphore.wait(thread_of(call), lambda: semaphore.value > 0)
         semaphore.value -= 1
         return _OK
 
     def _semaphore_try_down(self, call: ImportCall) -> int:
-        semaphore = self._object(call)
+        semaphore = self.shared(call)
         if semaphore.value <= 0:
             return _FATAL
         semaphore.value -= 1
         return _OK
 
     def _condition_wait(self, call: ImportCall) -> Blocking:
-        condition, mutex, thread = self._object(call), self._object(call), thread_of(call)
-        self._give(mutex, thread)
+        condition, mutex, thread = self.shared(call), self.shared(call), thread_of(call)
+        mutex.give(thread)
         yield from condition.sleep(thread)
-        return (yield from self._take(mutex, thread, False))
+        return (yield from mutex.take(thread, False))
 
     def _futex_wait(self, call: ImportCall) -> Blocking:
         address, expected = call.u32(), call.u32()
-        if int.from_bytes(call.machine.read(address, 4), "little") != expected:
+        if load_word(call, address) != expected:
             return _FATAL
         return (yield from self._objects[address].sleep(thread_of(call)))
 
     def _waker(self, count: Callable[[ImportCall], int]) -> Import:
-        return lambda call: self._object(call).wake(thread_of(call), count(call))
+        return lambda call: self.shared(call).wake(thread_of(call), count(call))
 
     def imports(self) -> dict[str, Import]:
         signals: dict[str, Import] = {
@@ -220,7 +229,7 @@ class Qurt:
             "destroy": self._destroy,
             "set": self._update(lambda bits, mask: bits | mask),
             "clear": self._update(lambda bits, mask: bits & ~mask),
-            "get": lambda call: self._object(call).value,
+            "get": lambda call: self.shared(call).value,
         }
         return {
             "qurt_thread_create": self._create,
@@ -228,22 +237,32 @@ class Qurt:
             "qurt_thread_exit": _exit,
             "qurt_thread_get_id": lambda call: thread_of(call).id,
             "qurt_thread_get_priority": lambda call: _RPC_PRIORITY,
-            **dict.fromkeys(("qurt_timer_sleep", "qurt_sleep"), _sleep),
+            **dict.fromkeys(("qurt_timer_sleep", "qurt_sleep", "HAP_timer_sleep"), _sleep),
             **dict.fromkeys(
                 ("qurt_hvx_lock", "qurt_hvx_try_lock", "qurt_hvx_unlock", "qurt_mem_cache_clean"),
                 lambda call: _OK,
             ),
-            "qurt_thread_set_priority": lambda call: _OK,
+            **dict.fromkeys(("qurt_thread_set_priority", "qurt_hvx_cancel_reserve"), lambda call: _OK),
+            "qurt_hvx_reserve": lambda call: min(call.u32() or _HARDWARE_THREADS, _HARDWARE_THREADS),
+            "qurt_hvx_get_mode": lambda call: _HVX_MODE_128,
             "qurt_sysenv_get_max_hw_threads": _report_hardware_threads,
             "qurt_hvx_get_units": lambda call: _HVX_UNITS,
             **self._mutex_imports("qurt_mutex", False),
             **self._mutex_imports("qurt_rmutex", True),
+            **self._mutex_imports("qurt_rmutex2", True),
             **self._mutex_imports("qurt_pimutex", True),
             "qurt_barrier_init": self._initialise(ImportCall.u32),
             "qurt_barrier_destroy": self._destroy,
-            "qurt_barrier_wait": self._barrier_wait,
-            **{f"qurt_{kind}_{name}": signals[name] for kind in ("signal", "anysignal") for name in signals},
-            "qurt_signal_wait": lambda call: self._signal_wait(call, ImportCall.u32),
+            "qurt_barrier_wait": self.barrier_wait,
+            **{
+                f"qurt_{kind}_{name}": signals[name]
+                for kind in ("signal", "signal2", "anysignal")
+                for name in signals
+            },
+            **dict.fromkeys(
+                ("qurt_signal_wait", "qurt_signal2_wait"),
+                lambda call: self._signal_wait(call, ImportCall.u32),
+            ),
             "qurt_signal_wait_all": lambda call: self._signal_wait(call, lambda _: _WAIT_FOR_ALL),
             **dict.fromkeys(
                 ("qurt_signal_wait_any", "qurt_anysignal_wait"),
@@ -254,6 +273,7 @@ class Qurt:
             "qurt_sem_destroy": self._destroy,
             "qurt_sem_add": self._update(lambda count, more: count + more),
             "qurt_sem_up": self._update(lambda count, _: count + 1),
+            "qurt_sem_get_val": lambda call: self.shared(call).value,
             "qurt_sem_down": self._semaphore_down,
             "qurt_sem_try_down": self._semaphore_try_down,
             "qurt_cond_init": self._initialise(lambda call: 0),

@@ -1,22 +1,14 @@
-"""libc's memory, string and conversion functions. Every access is checked, as the guest's own are."""
+"""libc's memory and string functions. Every access is checked, as the guest's own are."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import cmp_to_key
 
 import numpy as np
 
 from hvxdsl.sim.abi import WORD_MASK, signed
-from hvxdsl.sim.imports.call import Import, ImportCall, store_word, text_at
-
-_DIGITS = b"0123456789abcdefghijklmnopqrstuvwxyz"
-_FLOAT = re.compile(
-    rb"\s*([+-]?(?:(0x(?:[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(?:p[+-]?\d+)?)"
-    rb"|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan))",
-    re.IGNORECASE,
-)
+from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, text_at
 
 
 def _order(a: bytes, b: bytes) -> int:
@@ -116,87 +108,28 @@ def _strstr(call: ImportCall) -> int:
     return _found(address, text_at(call, address).find(call.string()))
 
 
-def _span(text: bytes, members: bytes, inside: bool) -> int:
+def span(text: bytes, members: bytes, inside: bool) -> int:
     return next((index for index, byte in enumerate(text) if (byte in members) != inside), len(text))
 
 
 def _strpbrk(call: ImportCall) -> int:
     address = call.u32()
     text = text_at(call, address)
-    index = _span(text, call.string(), False)
+    index = span(text, call.string(), False)
     return address + index if index < len(text) else 0
 
 
 def next_token(call: ImportCall, place: int | None = None) -> int:
     """`strtok_r` or, given where to keep its position, `strtok`."""
     start, separators, place = call.u32(), call.string(), place or call.u32()
-    start = start or int.from_bytes(call.machine.read(place, 4), "little")
+    start = start or load_word(call, place)
     text = text_at(call, start)
-    first = _span(text, separators, True)
-    end = first + _span(text[first:], separators, False)
+    first = span(text, separators, True)
+    end = first + span(text[first:], separators, False)
     if end < len(text):
         call.machine.write(start + end, b"\0")
     store_word(call, place, start + min(end + 1, len(text)))
     return start + first if first < end else 0
-
-
-def parse_integer(text: bytes, base: int) -> tuple[bool, int, int]:
-    """Whether it is negative, its magnitude, and the number of bytes that it takes."""
-    body = text.lstrip().lower()
-    negative = body.startswith(b"-")
-    body = body[body.startswith((b"-", b"+")) :]
-    if base in (0, 16) and re.match(rb"0x[0-9a-f]", body):
-        base, body = 16, body[2:]
-    base = base or (8 if body.startswith(b"0") else 10)
-    length = _span(body, _DIGITS[:base], True) if 2 <= base <= len(_DIGITS) else 0
-    if not length:
-        return False, 0, 0
-    # 65 digits overflow every type, in any base.
-    return negative, int(body[:length].lstrip(b"0")[:65] or b"0", base), len(text) - len(body) + length
-
-
-def _to_integer(bits: int, is_signed: bool, *, simple: bool = False) -> Import:
-    def convert(call: ImportCall) -> int:
-        address, end, base = (call.u32(), 0, 10) if simple else (call.u32(), call.u32(), call.i32())
-        negative, magnitude, length = parse_integer(text_at(call, address), base)
-        store_word(call, end, address + length)
-        value, limit = -magnitude if negative else magnitude, 1 << bits - is_signed
-        if is_signed:
-            return min(max(value, -limit), limit - 1)
-        return value if magnitude < limit else limit - 1
-
-    return convert
-
-
-def parse_float(text: bytes) -> tuple[float, int]:
-    """The value, and the number of bytes that it takes."""
-    match = _FLOAT.match(text)
-    if match is None:
-        return 0.0, 0
-    try:
-        return float.fromhex(match[1].decode()) if match[2] else float(match[1]), match.end()
-    except OverflowError:
-        return -np.inf if match[1].startswith(b"-") else np.inf, match.end()
-
-
-def _to_float(result: Callable[[float], object], *, simple: bool = False) -> Import:
-    def convert(call: ImportCall) -> object:
-        address, end = call.u32(), 0 if simple else call.u32()
-        value, length = parse_float(text_at(call, address))
-        store_word(call, end, address + length)
-        with np.errstate(over="ignore"):
-            return result(value)
-
-    return convert
-
-
-def _character_test(pattern: bytes) -> Import:
-    members = frozenset(code for code in range(128) if re.match(pattern, bytes([code])))
-    return lambda call: int(call.i32() in members)
-
-
-def _change_case(change: Callable[[bytes], bytes]) -> Import:
-    return lambda call: change(bytes([code]))[0] if 0 <= (code := call.i32()) < 128 else code
 
 
 def _qsort(call: ImportCall) -> None:
@@ -232,6 +165,7 @@ IMPORTS: dict[str, Import] = {
     "strlen": lambda call: len(call.string()),
     "strnlen": lambda call: len(text_at(call, call.u32(), call.u32())),
     "strcmp": _compare(False, bytes),
+    "strcoll": _compare(False, bytes),
     "strncmp": _compare(True, bytes),
     "strcasecmp": _compare(False, bytes.lower),
     "strncasecmp": _compare(True, bytes.lower),
@@ -245,34 +179,10 @@ IMPORTS: dict[str, Import] = {
     "strchr": _find_character(bytes.find),
     "strrchr": _find_character(bytes.rfind),
     "strstr": _strstr,
-    "strspn": lambda call: _span(call.string(), call.string(), True),
-    "strcspn": lambda call: _span(call.string(), call.string(), False),
+    "strspn": lambda call: span(call.string(), call.string(), True),
+    "strcspn": lambda call: span(call.string(), call.string(), False),
     "strpbrk": _strpbrk,
     "strtok_r": next_token,
-    **dict.fromkeys(("atoi", "atol"), _to_integer(32, True, simple=True)),
-    "atoll": _to_integer(64, True, simple=True),
-    "strtol": _to_integer(32, True),
-    "strtoul": _to_integer(32, False),
-    "strtoll": _to_integer(64, True),
-    "strtoull": _to_integer(64, False),
-    "atof": _to_float(np.float64, simple=True),
-    "strtod": _to_float(np.float64),
-    "strtof": _to_float(np.float32),
-    # The SDK's headers turn the conversions into calls of these, whose further arguments are zero.
-    "_Stoul": _to_integer(32, False),
-    "_Stoull": _to_integer(64, False),
-    "_Stod": _to_float(np.float64),
-    "_Stof": _to_float(np.float32),
-    "isalnum": _character_test(rb"[A-Za-z0-9]"),
-    "isalpha": _character_test(rb"[A-Za-z]"),
-    "isdigit": _character_test(rb"\d"),
-    "isxdigit": _character_test(rb"[A-Fa-f0-9]"),
-    "islower": _character_test(rb"[a-z]"),
-    "isupper": _character_test(rb"[A-Z]"),
-    "isspace": _character_test(rb"\s"),
-    "isprint": _character_test(rb"[ -~]"),
-    "tolower": _change_case(bytes.lower),
-    "toupper": _change_case(bytes.upper),
     "qsort": _qsort,
     "bsearch": _bsearch,
 }
