@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 from hvxdsl.sim import abi, clock, loader
-from hvxdsl.sim.engine.plan import IeeeMode
+from hvxdsl.sim.engine.handlers import IeeeMode
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.machine import Machine, Source
 from hvxdsl.sim.memory import PAGE, Buffer, round_up
@@ -71,8 +71,6 @@ class Process(Machine):
         self._heap: Buffer | None = None
         optimiser, whole_pages = self._processor.optimiser, self._memory.has_only_whole_pages()
         optimiser.options = replace(optimiser.options, marks_writes=False, whole_pages=whole_pages)
-        # Hot code in a program tends to stay hot, so it is compiled sooner than a library's.
-        optimiser.thresholds = replace(optimiser.thresholds, break_even=optimiser.thresholds.break_even // 3)
         self._calls: dict[int, Callable[[int, int, int, int], int]] = {
             _READ: lambda descriptor, address, size, _: self._read(descriptor, address, size),
             _WRITE: lambda descriptor, address, size, _: self._write(descriptor, self.read(address, size)),

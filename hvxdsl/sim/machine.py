@@ -16,7 +16,7 @@ from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_LAST, PARSE_MASK
 from hvxdsl.sim import abi, loader
-from hvxdsl.sim.engine.plan import Dialect, IeeeMode
+from hvxdsl.sim.engine.handlers import Dialect, IeeeMode
 from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import slot
 from hvxdsl.sim.faults import SimulationError
@@ -98,7 +98,7 @@ class Machine:
         self._memory = Memory()
         self._processor = Processor(
             self._memory,
-            Dialect(ieee_fp, strict_alignment),
+            Dialect(ieee_fp, strict_alignment, cache_model),
             self._locate,
             RegionOptions(strict_alignment, profile, cache_model),
         )

@@ -33,16 +33,17 @@ READ_BOUNDS, WRITE_BOUNDS, WRITTEN = -_DATA, -_TABLE_BYTES, ADDRESS_SPACE
 _FIRST_ALLOCATED = 0x2000_0000
 _LAST_ALLOCATED = 0xF000_0000
 # Wide enough that an index which is wrong by many rows still lands in no other buffer.
-_GUARD = 1 << 20
+GUARD = 1 << 20
 _NULL_PAGES = 1 << 16
 _REMEMBERED_FREES = 4096
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
-def reserve(size: int) -> mmap.mmap:
+def reserve(size: int, *, executable: bool = False) -> mmap.mmap:
     """Zeroed host memory that costs nothing until it is touched."""
     try:
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC * executable
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, protection)
     except (OSError, AttributeError) as error:
         raise HvxError(
             f"the simulator cannot reserve {size >> 20} MiB of address space: {error}",
@@ -91,7 +92,7 @@ class Memory:
         self._cursor = _FIRST_ALLOCATED
         self._freed: deque[Buffer] = deque(maxlen=_REMEMBERED_FREES)
 
-    def find_room(self, size: int, alignment: int = PAGE, guard: int = _GUARD) -> int:
+    def find_room(self, size: int, alignment: int = PAGE, guard: int = GUARD) -> int:
         """A free range with a guard on each side. Freed ranges come last, so a stale pointer faults."""
         for start in (self._cursor, _FIRST_ALLOCATED):
             address = round_up(start + guard, alignment)
@@ -105,7 +106,7 @@ class Memory:
         raise HvxError(f"no room for {size} more bytes in the DSP's 32-bit address space")
 
     def allocate(
-        self, size: int, name: str, *, writable: bool = True, offset: int = 0, guard: int = _GUARD
+        self, size: int, name: str, *, writable: bool = True, offset: int = 0, guard: int = GUARD
     ) -> Buffer:
         if size < 0 or offset < 0:
             raise HvxError(f"buffer {name!r} cannot have size {size} and offset {offset}")
@@ -209,7 +210,7 @@ class Memory:
 
         index = bisect.bisect_right(self._starts, address)
         best = min(self._buffers[max(index - 1, 0) : index + 1], key=distance, default=None)
-        if best is None or distance(best) > (0 if address < _NULL_PAGES else _GUARD):
+        if best is None or distance(best) > (0 if address < _NULL_PAGES else GUARD):
             return None
         return best
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import numbers
 from collections.abc import Callable, Generator, Sequence
@@ -16,8 +15,9 @@ from hvxdsl.sim import abi
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.cache_model import CacheModel
 from hvxdsl.sim.engine.graph import Graph, Node
+from hvxdsl.sim.engine.handlers import Dialect
 from hvxdsl.sim.engine.optimiser import Optimiser
-from hvxdsl.sim.engine.plan import Dialect, Plan, plan_packet
+from hvxdsl.sim.engine.plan import Plan, plan_packet
 from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import Stop
 from hvxdsl.sim.faults import SimulationError
@@ -182,7 +182,7 @@ class Processor:
         if self._budget is not None:
             packets = min(packets, self._started_at + self._budget + 1 - self.packets)
         thread.state.set_long(state.PACKET_LIMIT, before + packets)
-        code = self.graph.run(thread.state, thread.node_finished)
+        code = self.optimiser.run(thread.state, thread.node_finished)
         thread.node_finished = False
         executed = thread.state.packets - before
         self.packets += executed
@@ -310,10 +310,7 @@ class Processor:
     def _jump_site(self, thread: Thread) -> int:
         """The packet that jumped here or, if that is only an import's stub, the call of it."""
         previous = self._node(thread, state.PREVIOUS_NODE)
-        with contextlib.suppress(SimulationError):
-            if str(self.packet_at(previous.address)) == _END_OF_STUB:
-                return self._call_site(thread)
-        return previous.address
+        return self._call_site(thread) if self._ends_stub(previous) else previous.address
 
     def _call_site(self, thread: Thread) -> int:
         """The packet that called an import, perhaps through a stub."""
@@ -321,7 +318,23 @@ class Processor:
         sites = (
             node.address for node in self.graph.nodes if node.plan and node.address + node.plan.size == link
         )
-        return next(sites, self.last_packet(thread))
+        return next(sites, None) or self._tail_call(self._node(thread, state.PREVIOUS_NODE))
+
+    def _tail_call(self, last: Node) -> int:
+        """The packet that jumped to an import or, if there is just one, to the stub that ends at `last`."""
+        if not self._ends_stub(last):
+            return last.address
+        ways_in = last.edges_in()
+        while len(ways_in) == 1 and not ways_in[0].taken:
+            ways_in = ways_in[0].source.edges_in()
+        jumps = {edge.source.address for edge in ways_in if edge.source.plan}
+        return jumps.pop() if len(jumps) == 1 else last.address
+
+    def _ends_stub(self, node: Node) -> bool:
+        try:
+            return str(self.packet_at(node.address)) == _END_OF_STUB
+        except SimulationError:
+            return False
 
     def last_packet(self, thread: Thread) -> int:
         return self._node(thread, state.PREVIOUS_NODE).address

@@ -11,7 +11,7 @@ import hvxdsl as hx
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
-from tests.sim.guest import EAGER, fault, load, regions_compiled, run
+from tests.sim.guest import EACH_TIER, TIERS, fault, load, run, tiers_used
 
 ACCESSES = {
     "r1 = memub(r0)": 1,
@@ -28,11 +28,10 @@ ACCESSES = {
 }
 
 
-@pytest.fixture(params=["cold", "hot"])
+@pytest.fixture(params=EACH_TIER)
 def tier(request, monkeypatch):
-    """A test that takes this makes one good call first, after which the hot tier has compiled it."""
-    if request.param == "hot":
-        monkeypatch.setattr(optimiser, "THRESHOLDS", EAGER)
+    """A test that takes this makes one good call first, after which the tier has taken the code over."""
+    monkeypatch.setattr(optimiser, "THRESHOLDS", TIERS[request.param])
     return request.param
 
 
@@ -45,7 +44,7 @@ def test_bounds_are_exact_to_the_byte(tier, access, size):
         machine.allocate(999, "y", offset=129),
     )
     module.call("f", whole.end - size)
-    assert bool(regions_compiled(machine)) == (tier == "hot")
+    assert tiers_used(machine) == {tier} - {"handlers"}
     with fault("out-of-bounds", "ends 1 byte past the buffer") as caught:
         module.call("f", short.address + 8192 - size)
     error = caught.value
@@ -142,6 +141,27 @@ def test_the_stack_has_16_kib():
     with fault("stack-overflow"):
         run("allocframe(#64)\ncall f")
     run(frame, 30000, stack_bytes=32768)
+
+
+def test_a_variable_length_array_that_overflows_the_stack_is_reported_before_it_is_used(tier):
+    _, module = load("allocframe(#0)\nr0 = sub(r29,r0)\nr29 = r0\ndeallocframe")
+    module.call("f", 16376)
+    for size in (16384, 500_000):
+        with fault("stack-overflow", f"{size - 16376} bytes below") as caught:
+            module.call("f", size)
+        assert caught.value.disassembly == "{ r29 = r0 }"
+
+
+def test_code_may_switch_to_a_stack_of_its_own():
+    machine, module = load("r1 = r29\nr29 = r0\nallocframe(#8)\nr0 = r29\ndeallocframe\nr29 = r1")
+    stack = machine.allocate(64)
+    assert module.call("f", stack.end).value == stack.end - 16
+
+
+def test_a_fault_in_an_import_that_is_jumped_to_is_blamed_on_the_jump():
+    with fault("out-of-bounds", "in memset") as caught:
+        run("r2 = #300\njump memset", np.zeros(4, "i4"))
+    assert "(f+0x4)" in str(caught.value)
 
 
 @pytest.mark.parametrize("register", ["r16", "r21", "r27", "r29", "r30"])

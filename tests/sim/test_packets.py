@@ -1,10 +1,10 @@
-"""A packet's instructions act at once, in both tiers."""
+"""A packet's instructions act at once, in every tier."""
 
 import numpy as np
 import pytest
 
 from hvxdsl.sim.engine import optimiser
-from tests.sim.guest import EAGER, load, regions_compiled
+from tests.sim.guest import EACH_TIER, TIERS, load, tiers_used
 
 TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
       p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
@@ -13,17 +13,15 @@ TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
     2:"""
 
 
-@pytest.fixture(params=["cold", "hot"])
+@pytest.fixture(params=EACH_TIER)
 def call(request, monkeypatch):
-    """Calls `f`. The hot tier first runs it on copies, so that the call that counts runs compiled regions."""
+    """Calls `f`. It first runs on copies, so that the tier has taken over by the call that counts."""
 
     def call(body, *arguments):
-        if request.param == "cold":
-            return load(body)[1].call("f", *arguments)
-        monkeypatch.setattr(optimiser, "THRESHOLDS", EAGER)
+        monkeypatch.setattr(optimiser, "THRESHOLDS", TIERS[request.param])
         machine, module = load(body)
         first = module.call("f", *(a.copy() if isinstance(a, np.ndarray) else a for a in arguments))
-        assert regions_compiled(machine)
+        assert tiers_used(machine) == {request.param} - {"handlers"}
         result = module.call("f", *arguments)
         assert (result.packets, result.cycles) == (first.packets, first.cycles)
         return result

@@ -13,27 +13,31 @@ from hvxdsl.cli import main
 from hvxdsl.sim import linux, run_program
 from hvxdsl.sim.engine import optimiser
 from tests.oracles import tool
-from tests.sim.guest import BENCHMARK_PROGRAMS, PROGRAMS, compile_program, fault
+from tests.sim.guest import BENCHMARK_PROGRAMS, PROGRAMS, TIERS, compile_program, fault
 
 INPUT = np.random.default_rng(5).bytes(1500)
 SOURCES = [PROGRAMS / "mixed.c", PROGRAMS / "vectorised.c", *sorted(BENCHMARK_PROGRAMS.glob("*.c"))]
 # These two take seconds even for one pass.
 SOURCES = [source for source in SOURCES if source.stem not in ("sieve", "sprawl")]
+# The direct tier takes code in many batches, and so must link each to the ones before.
+BIT_BY_BIT = optimiser.Thresholds(5000, 300, 10**12)
+ONLY_REGIONS = optimiser.Thresholds(5000, 5, 20, vector_share=0)
+SOON_PROMOTED = optimiser.Thresholds(5000, 5, 200, sample_period=10_000)
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
-def test_a_c_program_agrees_with_qemu_in_both_tiers(source, level, tmp_path, monkeypatch):
+def test_a_c_program_agrees_with_qemu_in_every_tier(source, level, tmp_path, monkeypatch):
     flags = ["-mv73", level, "-DREPEAT=3", *["-fvectorize"] * (source.stem == "vectorised")]
     program = compile_program(source, tmp_path / "program", *flags)
     expected = subprocess.run([tool("qemu-hexagon-10"), program], input=INPUT, capture_output=True)
     assert expected.stdout and not expected.stderr
     results = []
-    for break_even in (10**12, 20) if level == "-O3" else (40_000,):
-        monkeypatch.setattr(optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 5, break_even))
+    for thresholds in (TIERS["handlers"], BIT_BY_BIT, *[ONLY_REGIONS, SOON_PROMOTED] * (level == "-O3")):
+        monkeypatch.setattr(optimiser, "THRESHOLDS", thresholds)
         results.append(run_program(program, stdin=INPUT))
     assert (results[0].status, results[0].stdout) == (expected.returncode, expected.stdout)
-    assert results[0] == results[-1]
+    assert all(result == results[0] for result in results)
 
 
 def program_of(body, folder, *flags):
@@ -77,7 +81,7 @@ def test_results_do_not_depend_on_the_hosts_vector_extensions(tmp_path):
 
 
 def test_a_damaged_or_unusable_cache_is_ignored(tmp_path):
-    program = program_of("int main(void) { print_hex(next_random()); return 3; }", tmp_path)
+    program = program_of(EVERY_UNIT.replace("300000", "3").replace("return 0", "return 3"), tmp_path)
     cache = tmp_path / "cache"
     first = hvx_sim(program, HVXDSL_CACHE=str(cache))
     entries = sorted(path for path in cache.rglob("*") if path.is_file())
@@ -189,7 +193,9 @@ def test_code_too_large_for_one_region_runs_alike_as_many_chained_ones(tmp_path,
     )
     results = []
     for break_even in (10**12, 20):
-        monkeypatch.setattr(optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 64, break_even, most_nodes=8))
+        monkeypatch.setattr(
+            optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 64, break_even, 8, vector_share=0)
+        )
         results.append(run_program(program))
     assert results[0].stdout == subprocess.check_output([tool("qemu-hexagon-10"), program])
     assert results[0] == results[1]

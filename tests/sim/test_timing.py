@@ -5,7 +5,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from tests.sim.guest import load, regions_compiled, run
+from tests.sim.guest import load, run, tiers_used
 
 MULTIPLY = "v0.qf32 = vmpy(v1.sf,v2.sf)"
 
@@ -51,14 +51,14 @@ def test_cycles_of_short_sequences(body, cycles):
         ("v1 = vror(v0,r2)\nr3 = add(r3,#1)\n{ v0.w = vadd(v2.w,v2.w) }", 3, 7),
     ],
 )
-def test_interlocks_cross_the_back_edge_in_both_tiers(body, packets, cycles):
+def test_interlocks_cross_the_back_edge_in_every_tier(body, packets, cycles):
     machine, module = load(f"loop0(1f,r0)\n1: {body}:endloop0")
     short = module.call("f", 10)
     for trips in (11, 3_000_000):
         result = module.call("f", trips)
         assert result.packets == 2 + trips * packets
         assert result.cycles == short.cycles + (trips - 10) * cycles
-    assert regions_compiled(machine)
+    assert tiers_used(machine)
 
 
 @pytest.mark.parametrize("trips", [5, 2_000_000])

@@ -5,12 +5,15 @@ from __future__ import annotations
 from hvxdsl.isa import Form
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
+from hvxdsl.sim.memory import GUARD
 from hvxdsl.sim.semantics import REGISTER_TYPES, Control
 from hvxdsl.sim.semantics.context import File, Part
 from hvxdsl.sim.semantics.values import U8, U32
 
 STACK_POINTER = 29
-_LPCFG_SHIFT = 8
+LPCFG_SHIFT = 8
+# No buffer lies this near below the stack of a call.
+_LARGEST_ALLOCA = GUARD - 1
 
 
 def _end_loop(emitter: Emitter, start: Control, count: Control) -> None:
@@ -27,10 +30,10 @@ def end_loop0(emitter: Emitter) -> None:
     # After `p3 = spNloop0`, USR counts the trips until p3 becomes true.
     status_slot, p3_slot = state.slot("C", Control.USR), state.slot("P", 3)
     status = emitter.field(status_slot, U32)
-    warming = status & 3 << _LPCFG_SHIFT
+    warming = status & 3 << LPCFG_SHIFT
     with emitter.only_if(warming.ne(0), rarely=True):
-        emitter.set_field(status_slot, status - (1 << _LPCFG_SHIFT))
-        emitter.set_field(p3_slot, emitter.field(p3_slot, U8) | warming.eq(1 << _LPCFG_SHIFT).mask(U8))
+        emitter.set_field(status_slot, status - (1 << LPCFG_SHIFT))
+        emitter.set_field(p3_slot, emitter.field(p3_slot, U8) | warming.eq(1 << LPCFG_SHIFT).mask(U8))
     emitter.reload(status_slot, p3_slot)
     _end_loop(emitter, Control.SA0, Control.LC0)
 
@@ -44,6 +47,14 @@ def check_stack(emitter: Emitter) -> None:
     before, after = emitter.read("R", STACK_POINTER), emitter.read("R", STACK_POINTER, new=True)
     limit = emitter.field(state.STACK_LIMIT, U32)
     emitter.stop_unless((after >= limit) | (before < limit), state.Stop.STACK, after)
+
+
+def check_new_stack(emitter: Emitter) -> None:
+    """After a transfer to sp. One far below the stack is a switch to another, and a near one is `alloca`."""
+    before, after = emitter.read("R", STACK_POINTER), emitter.read("R", STACK_POINTER, new=True)
+    limit = emitter.field(state.STACK_LIMIT, U32)
+    is_elsewhere = (limit - after > _LARGEST_ALLOCA) | (before < limit)
+    emitter.stop_unless((after >= limit) | is_elsewhere, state.Stop.STACK, after)
 
 
 def copy(file: File) -> Action:

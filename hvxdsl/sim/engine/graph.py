@@ -41,6 +41,11 @@ class Node:
     edges: list[Edge] = field(default_factory=list)
     sources: list[Node] = field(default_factory=list)
 
+    def edges_in(self) -> list[Edge]:
+        return [
+            edge for source in dict.fromkeys(self.sources) for edge in source.edges if edge.target is self
+        ]
+
 
 @dataclass(eq=False, slots=True)
 class Edge:
@@ -61,6 +66,7 @@ class Graph:
         self._edge_table = np.frombuffer(self._edge_bytes, runtime.EDGE)
         self._buckets = np.frombuffer(reserve(4 * runtime.BUCKETS), np.uint32)
         self._onward, self._steps = self.node_table["onward"], self.node_table["steps"]
+        self._entries = self.node_table[["region", "links", "entry"]]
         self._records_address = np.frombuffer(self._record_bytes, np.uint8).ctypes.data
         self._records_used = 0
         tables = (self.node_table, self._edge_table, self._buckets)
@@ -75,14 +81,14 @@ class Graph:
         self.nodes = [Node(0, 0, None, ())]
         self._edges = [Edge(0, self.nodes[0], 0, self.nodes[0], Cost(0, 0, 0, 0))]
 
-    def run(self, thread: State, finished: bool) -> int:
+    def run(self, thread: State, finished: bool, by_handlers: bool = False) -> int:
         """Run from the thread's node, or from its outcome if `finished`, and return the code of the stop."""
-        code = self._dispatch(thread.pointer, *self._tables, finished)
+        code = self._dispatch(thread.pointer, *self._tables, finished, by_handlers)
         while code == state.Stop.NEW_EDGE:
             self._extend(
                 self.nodes[thread.word(state.NODE)], thread.word(state.TAKEN), thread.word(state.TARGET)
             )
-            code = self._dispatch(thread.pointer, *self._tables, True)
+            code = self._dispatch(thread.pointer, *self._tables, True, by_handlers)
         return code
 
     def _extend(self, node: Node, taken: int, target: int) -> None:
@@ -158,6 +164,10 @@ class Graph:
     def set_runnable(self, node: Node, runnable: bool) -> None:
         self._steps[node.index] = node.records if runnable else 0
 
+    def set_region(self, node: Node, address: int, links: int, way: int) -> None:
+        """Have the dispatcher call host code for the node, in place of its handlers."""
+        self._entries[node.index] = address, links, way
+
     def is_current(self, node: Node) -> bool:
         return self._known.get((node.address, node.in_flight)) is node
 
@@ -170,6 +180,9 @@ class Graph:
 
     def edge_counts(self) -> NDArray[np.uint64]:
         return self._edge_table["count"][: len(self._edges)].copy()
+
+    def edge_targets(self) -> NDArray[np.uint32]:
+        return self._edge_table["node"][: len(self._edges)]
 
     def profile_since(self, earlier: NDArray[np.uint64]) -> Profile:
         counts = self.edge_counts()

@@ -124,17 +124,19 @@ _DISPATCHER = f"""
 %Edge = type {{i32, i32, i32, i32, i64, i64}}
 
 ; Runs the state's node or, if %finished, goes on from the branch outcome that it left.
+; With %by.handlers, it calls no region and adds no heat.
 define i32 @hvx.dispatch(ptr %state, ptr %memory, ptr %nodes, ptr %edges, ptr %buckets,
-                         i32 %finished) nounwind {{
+                         i32 %finished, i32 %by.handlers) nounwind {{
 entry:
 {_FIELDS}
   store ptr %nodes, ptr %nodes.at
   store ptr %buckets, ptr %buckets.at
   %first = load i32, ptr %node.at
   %resume = icmp ne i32 %finished, 0
+  %is.usual = icmp eq i32 %by.handlers, 0
   br i1 %resume, label %leave, label %arrive
 arrive:
-  %index = phi i32 [%first, %entry], [%next, %follow]
+  %index = phi i32 [%first, %entry], [%next, %follow], [%last, %hot]
   %node = getelementptr %Node, ptr %nodes, i32 %index
   %steps = load ptr, ptr %node
   %is.host = icmp eq ptr %steps, null
@@ -142,7 +144,9 @@ arrive:
 budget:
   %packets = load i64, ptr %packets.at
   %spent = icmp uge i64 %packets, %limit
-  br i1 %spent, label %pause, label %choose
+  br i1 %spent, label %pause, label %within
+within:
+  br i1 %is.usual, label %choose, label %cold
 choose:
   %heat.at = getelementptr %Node, ptr %node, i32 0, i32 3
   %heat = load i64, ptr %heat.at
@@ -153,11 +157,15 @@ choose:
   %is.cold = icmp eq ptr %region, null
   br i1 %is.cold, label %cold, label %hot
 cold:
+  %cold.index = phi i32 [%index, %within], [%index, %choose], [%last, %hot]
   store i32 0, ptr %taken.at
-  %counted = add i64 %packets, 1
+  %so.far = load i64, ptr %packets.at
+  %counted = add i64 %so.far, 1
   store i64 %counted, ptr %packets.at
-  %handler = load ptr, ptr %steps
-  %cold.code = call i32 %handler(ptr %state, ptr %memory, ptr %steps)
+  %cold.node = getelementptr %Node, ptr %nodes, i32 %cold.index
+  %records = load ptr, ptr %cold.node
+  %handler = load ptr, ptr %records
+  %cold.code = call i32 %handler(ptr %state, ptr %memory, ptr %records)
   br label %ran
 hot:
   %links.at = getelementptr %Node, ptr %node, i32 0, i32 2
@@ -166,10 +174,11 @@ hot:
   %way = load i32, ptr %way.at
   %hot.code = call i32 %region(ptr %state, ptr %memory, ptr %links, ptr %edges, i32 %way)
   %last = load i32, ptr %node.at
-  br label %ran
+  switch i32 %hot.code, label %ran [i32 {Stop.DECLINED:d}, label %cold
+                                    i32 {Stop.HANDED_OVER:d}, label %arrive]
 ran:
   %code = phi i32 [%cold.code, %cold], [%hot.code, %hot]
-  %ended = phi i32 [%index, %cold], [%last, %hot]
+  %ended = phi i32 [%cold.index, %cold], [%last, %hot]
   %fine = icmp eq i32 %code, 0
   br i1 %fine, label %leave, label %stop
 leave:
@@ -374,7 +383,7 @@ fault:
 @cache
 def dispatcher() -> Callable[..., int]:
     address = linker().define("hvx.dispatch", _DISPATCHER + _CACHE_MODEL + _MASKED_STORE)
-    return ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_void_p] * 5, ctypes.c_uint32)(address)
+    return ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_void_p] * 5, *[ctypes.c_uint32] * 2)(address)
 
 
 @cache

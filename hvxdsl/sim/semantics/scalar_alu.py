@@ -5,7 +5,6 @@ from __future__ import annotations
 from hvxdsl.sim.semantics.lanes import round_shift, widen
 from hvxdsl.sim.semantics.site import COMBINE, INTEGER_LANES, Site, blend, flag, scalar
 from hvxdsl.sim.semantics.values import (
-    BOOL,
     S8,
     S16,
     S32,
@@ -21,6 +20,7 @@ from hvxdsl.sim.semantics.values import (
 )
 
 _OPERATORS = {"add": "+", "sub": "-", "and": "&", "or": "|", "xor": "^"}
+_EACH_BYTE = 0x0101_0101_0101_0101
 
 
 def pair(high: Value, low: Value) -> Value:
@@ -97,7 +97,7 @@ def combine(site: Site, high: Value, low: Value) -> Value:
 
 @scalar("swiz")
 def swap_bytes(site: Site, value: Value) -> Value:
-    return value.view(U8)[::-1]
+    return value.reversed_bytes()
 
 
 @scalar("round", "R=D")
@@ -139,7 +139,9 @@ def multiplex(site: Site, predicate: Value, a: Value, b: Value) -> Value:
 
 @scalar("mask", "D=P")
 def byte_mask(site: Site, predicate: Value) -> Value:
-    return predicate.view(BOOL).mask(U8)
+    """In plain integers, which the direct tier can translate: bit n goes to byte n, and then fills it."""
+    spread = predicate.to(U64) * _EACH_BYTE & 0x8040_2010_0804_0201
+    return (spread + 0x7F * _EACH_BYTE >> 7 & _EACH_BYTE) * 0xFF
 
 
 @scalar("vmux")

@@ -263,6 +263,9 @@ class Value:
     def reversed_bits(self) -> Value:
         return self._intrinsic("bitreverse")
 
+    def reversed_bytes(self) -> Value:
+        return self._intrinsic("bswap")
+
     def rotate_left(self, count: Operand) -> Value:
         return self._intrinsic("fshl", *_unify(self, count))
 

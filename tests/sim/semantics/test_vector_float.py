@@ -52,6 +52,7 @@ def test_the_baseline_instruction_set_of_the_host_gives_the_same_results():
     tests = [
         f"{__file__}::test_recorded_slice",
         "tests/sim/semantics/test_against_qemu.py::test_recorded_permutes",
+        "tests/sim/semantics/test_against_qemu.py::test_recorded_results[scalar]",
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
     done = subprocess.run(
