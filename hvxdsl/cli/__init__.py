@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -60,6 +62,9 @@ def main() -> None:
 def run() -> None:
     """Run `main` as a whole process, which can spare itself most garbage collection."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if sys.argv[1:2] == ["sim"]:
+        # It needs no linear algebra, whose idle threads would spin for a tenth of a second.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main(prog_name="hvx")
     finally:

@@ -10,6 +10,7 @@ import contextlib
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from hvxdsl.sim.engine import runtime, state
@@ -52,6 +53,11 @@ class Handler:
     has_vectors: bool = False
     # If the direct tier can translate the action.
     recipe: recipes.Recipe | None = None
+
+    @cached_property
+    def writes(self) -> list[int]:
+        """The indices of the arguments that are slots which it writes."""
+        return [index for index, binding in enumerate(self.bindings) if binding.role == "write"]
 
 
 class _HandlerEmitter(Emitter):

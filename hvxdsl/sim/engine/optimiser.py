@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hvxdsl.sim.engine.direct.handlers import is_available
 from hvxdsl.sim.engine.direct.layout import Layout
+from hvxdsl.sim.engine.direct.registers import IN_MEMORY
 from hvxdsl.sim.engine.direct.statements import Checks
 from hvxdsl.sim.engine.graph import Graph, Node
 from hvxdsl.sim.engine.groups import connected, has_vectors, indices, is_compilable, place
@@ -47,9 +48,11 @@ _LEAST_NODES = 6
 _SIDE_PATH_RARITY = 32
 # A hub has this many times the mean heat of the code around it.
 _HUB_HEAT = 8
-# What a region saves on one run of a packet, where 1 is the saving on a directly translated one: if that
-# shares a bounds check, which a region cannot; if it calls its handlers; and if the dispatcher does.
-_SHARED_CHECK_GAIN, _HANDLERS_GAIN, _DISPATCHER_GAIN = -2, 32, 128
+# What a region saves on one run of a packet: 1 for each register that the direct tier keeps in memory, up to
+# a limit; more if that tier calls the packet's handlers; and most if the dispatcher does.
+_MOST_GAIN, _HANDLERS_GAIN, _DISPATCHER_GAIN = 2, 32, 128
+# Where there is less scalar code than this, little is lost by compiling it all, so it is compiled sooner.
+_MUCH_CODE, _LITTLE_CODE = 1_500, 300
 
 
 class Optimiser:
@@ -86,7 +89,8 @@ class Optimiser:
             return
         self._unreviewed = 0
         if self._sampler is not None:
-            break_even = self.thresholds.break_even * _DISPATCHER_GAIN
+            code = min(max(self.nodes_translated, _LITTLE_CODE), _MUCH_CODE)
+            break_even = self.thresholds.break_even * _DISPATCHER_GAIN * code // _MUCH_CODE
             self._compile_all(
                 self._sampler.worthwhile_groups(self._gain, break_even, self.thresholds.most_nodes)
             )
@@ -114,11 +118,17 @@ class Optimiser:
         warm = set(filter(is_compilable, candidates))
         if self._may_translate:
             warm.difference_update(self._translate(warm))
-        # A warm entry is a region that is often left and entered again: join it with its neighbours.
-        joined = warm.union(*(self._members.get(node, ()) for node in warm))
+        joined = self._joined(warm)
         if self._heat.max() >= self.thresholds.break_even:
             self._compile_all(self._worthwhile_groups(warm, joined))
+            # Amid much warm code, the hottest entries are still worth joining with one another.
+            hot = [node for node in warm if self._heat[node.index] >= max(self.thresholds.break_even, 1)]
+            self._compile_all(filter(self._is_worthwhile, connected(self._joined(hot))))
         return len(joined)
+
+    def _joined(self, nodes: Iterable[Node]) -> set[Node]:
+        """A warm entry is a region or run that is often left and entered again, so all of it counts."""
+        return {member for node in nodes for member in self._members.get(node, [node])}
 
     # The direct tier.
 
@@ -144,11 +154,12 @@ class Optimiser:
         return translated + linked
 
     def _gain(self, node: Node) -> int:
-        if node in self._in_regions or self._layout is None:
+        if node in self._in_regions or node.plan is None or self._layout is None:
             return 0
-        if node in self._layout.sharing_checks:
-            return _SHARED_CHECK_GAIN
-        return _HANDLERS_GAIN if node in self._layout.calling_handlers else 1
+        if node in self._layout.calling_handlers:
+            return _HANDLERS_GAIN
+        slots = [slot for slot, _ in (*node.plan.timing.reads, *node.plan.timing.writes)]
+        return min(len(IN_MEMORY.intersection(slots)), _MOST_GAIN)
 
     # Regions.
 

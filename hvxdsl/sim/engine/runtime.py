@@ -25,6 +25,8 @@ EDGE = np.dtype(
 EDGE_COUNT = 24
 BUCKETS = 1 << 16
 _SCATTER = 40503
+# The dispatcher stops early after this many, so that code which has just become warm is soon translated.
+_MOST_VISITS = 1 << 19
 
 LINE_BYTES = 128
 CACHE_LINES = (512 << 10) // LINE_BYTES
@@ -137,6 +139,8 @@ entry:
   br i1 %resume, label %leave, label %arrive
 arrive:
   %index = phi i32 [%first, %entry], [%next, %follow], [%last, %hot]
+  %visits = phi i32 [0, %entry], [%visited, %follow], [%more.visits, %hot]
+  %more.visits = add i32 %visits, 1
   %node = getelementptr %Node, ptr %nodes, i32 %index
   %steps = load ptr, ptr %node
   %is.host = icmp eq ptr %steps, null
@@ -144,7 +148,9 @@ arrive:
 budget:
   %packets = load i64, ptr %packets.at
   %spent = icmp uge i64 %packets, %limit
-  br i1 %spent, label %pause, label %within
+  %overdue = icmp uge i32 %visits, {_MOST_VISITS}
+  %pauses = or i1 %spent, %overdue
+  br i1 %pauses, label %pause, label %within
 within:
   br i1 %is.usual, label %choose, label %cold
 choose:
@@ -183,6 +189,7 @@ ran:
   br i1 %fine, label %leave, label %stop
 leave:
   %from = phi i32 [%first, %entry], [%ended, %ran]
+  %visited = phi i32 [0, %entry], [%more.visits, %ran]
 {_FIND_EDGE}
 {_CROSS_EDGE}
   br label %arrive

@@ -15,13 +15,15 @@ from hvxdsl.sim.engine.graph import Graph, Node
 from hvxdsl.sim.engine.groups import connected, indices, is_compilable
 from hvxdsl.sim.engine.state import State, Stop
 
-_BURST_PACKETS = 2048
+_BURST_PACKETS = 1024
 # Bursts and reviews thin out as a run goes on: they come when its packets have grown by these shares.
-_BURST_GROWTH, _REVIEW_GROWTH = 128, 3
+_BURST_GROWTH, _REVIEW_GROWTH = 512, 3
 # A review takes as long, for each node that it considers, as a tenth of this many packets.
 _PACKETS_PER_NODE = 30_000
-# Gains are in units of what LLVM saves on one run of an ordinary packet. A region's entry and exit cost this.
-_CROSSING = 100
+# What a region's entry and exit cost, in the units of the gains.
+_CROSSING = 200
+# LLVM takes as long over an empty module as over this many packets.
+_MODULE_NODES = 10
 # Whole loops with their rare paths are tried first, and then hotter and hotter parts of them.
 _RARITIES = (1024, 32, 2)
 
@@ -74,7 +76,7 @@ class Sampler:
         for rarity in _RARITIES:
             is_hot = (np.maximum(runs, gains) * rarity >= break_even).tolist()
             for group in connected({node for node in free if is_hot[node.index]}):
-                surplus = gains[indices(group)].sum() - break_even * len(group)
+                surplus = gains[indices(group)].sum() - break_even * (len(group) + _MODULE_NODES)
                 if len(group) <= most_nodes and surplus > 0 and surplus >= _CROSSING * self._exits(group):
                     free -= group
                     yield group

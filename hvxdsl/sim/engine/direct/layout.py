@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -24,13 +24,11 @@ from hvxdsl.sim.engine.direct.statements import Checks
 from hvxdsl.sim.engine.direct.x86 import RAX, RCX, RDX, Address
 from hvxdsl.sim.engine.graph import Edge, Graph, Node
 from hvxdsl.sim.engine.plan import Plan
+from hvxdsl.sim.engine.spans import shared_checks
 from hvxdsl.sim.engine.state import Stop
 
 _MOST_BYTES_A_NODE = 2048
 _LONGEST_RUN = 1024
-# One check of a span costs about as much as two of single accesses.
-_LEAST_ACCESSES_IN_SPAN = 3
-_WIDEST_SPAN = 1024
 # A computed jump with more targets than this goes through a table.
 _MOST_COMPARISONS = 3
 _SCATTER = -0x61C8_8647
@@ -69,7 +67,6 @@ _Continuation = Callable[[], _Arrival | None]
 class Layout:
     def __init__(self, graph: Graph, checks: Checks) -> None:
         self.calling_handlers: set[Node] = set()
-        self.sharing_checks: set[Node] = set()
         self._graph = graph
         self._checks = checks
         self._arena = Arena()
@@ -182,32 +179,30 @@ class Layout:
         self._runs.append(run)
         self._labels[first] = _Label(self._arena.divertible(), debt)
         self._graph.set_region(first, self._arena.enter, self._arena.entry(debt), 0)
-        spans, covered = _shared_checks([self._code(node) for node in run])
+        spans, covered = shared_checks(run)
         arrival = None
-        for index, node in enumerate(run):
+        for node in run:
             if arrival is not None:
                 debt = arrival.debt + _cost(arrival.edge)
-            self._emit_packet(node, debt, spans.get(index, ()), covered.get(index, ()))
+            self._emit_packet(node, debt, spans.get(node, ()), covered.get(node, ()))
             arrival = self._choose(node, self._code(node).ways, debt + 1)
         return arrival
 
     def _emit_packet(self, node: Node, debt: int, spans: Sequence[Span], covered: Sequence[int]) -> None:
         arena, code = self._arena, self._code(node)
-        if covered:
-            self.sharing_checks.add(node)
+        if spans or code.condition:
+            declined = arena.exit(b"", node.index, Stop.DECLINED, 0, debt)
+            for piece in filter(None, itertools.chain([code.condition], *map(bounds.check_span, spans))):
+                arena.refer(piece, declined)
         if code.parts is None:
             self.calling_handlers.add(node)
             arena.refer(x86.load_constant(RDX, node.records) + x86.CALL, arena.call_handlers)
             stopped = arena.exit(_REPORT_HANDLERS_FAULT, node.index, None, 0, debt + 1)
             arena.refer(x86.jump_if(x86.NOT_EQUAL), stopped)
             return
-        if spans or code.condition:
-            declined = arena.exit(b"", node.index, Stop.DECLINED, 0, debt)
-            for piece in filter(None, itertools.chain([code.condition], *map(bounds.check_span, spans))):
-                arena.refer(piece, declined)
         for index, part in enumerate(code.parts):
             step = (
-                steps.step_code(part.step, part.extra, self._checks, True) if index in covered else part.code
+                steps.step_code(part.step, part.puts, self._checks, True) if index in covered else part.code
             )
             start = arena.here
             arena.append(step.code)
@@ -320,32 +315,3 @@ class Layout:
 
 def _cost(edge: Edge) -> int:
     return sum(edge.cost) << CYCLES_SHIFT
-
-
-def _shared_checks(run: Sequence[PacketCode]) -> tuple[dict[int, list[Span]], dict[int, list[int]]]:
-    """The spans to check before each packet, and the parts of each that need no check of their own."""
-    spans: defaultdict[int, list[Span]] = defaultdict(list)
-    covered: defaultdict[int, list[int]] = defaultdict(list)
-    for span, members in _groups(run):
-        if len(members) >= _LEAST_ACCESSES_IN_SPAN:
-            spans[members[0][0]].append(span)
-            for packet, part in members:
-                covered[packet].append(part)
-    return spans, covered
-
-
-def _groups(run: Sequence[PacketCode]) -> Iterator[tuple[Span, list[tuple[int, int]]]]:
-    """Accesses that are near one another, through one value of a register."""
-    growing: dict[int, tuple[Span, list[tuple[int, int]]]] = {}
-    for packet, code in enumerate(run):
-        for index, part in enumerate(code.parts or ()):
-            if part.span is None:
-                continue
-            span, members = growing.get(part.span.base_slot, (part.span, []))
-            span = span.joined(part.span)
-            if span.end - span.start <= _WIDEST_SPAN:
-                members.append((packet, index))
-                growing[span.base_slot] = span, members
-        for slot in [slot for slot in growing if code.parts is None or slot in code.writes]:
-            yield growing.pop(slot)
-    yield from growing.values()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from hvxdsl.sim.engine import actions, state
 from hvxdsl.sim.engine.direct import statements, steps, terms, x86
-from hvxdsl.sim.engine.direct.bounds import Span
 from hvxdsl.sim.engine.direct.effects import ALWAYS, Branch, IndirectError, Put
 from hvxdsl.sim.engine.direct.registers import in_state
 from hvxdsl.sim.engine.direct.selection import flag_condition
@@ -40,8 +39,7 @@ class Way(NamedTuple):
 
 class Part(NamedTuple):
     step: Step
-    extra: tuple[Put, ...]
-    span: Span | None
+    puts: tuple[Put, ...]
     code: StepCode
 
 
@@ -49,7 +47,6 @@ class PacketCode(NamedTuple):
     # None if the packet runs by its handlers.
     parts: tuple[Part, ...] | None
     ways: tuple[Way, ...]
-    writes: frozenset[int] = frozenset()
     # Ends with the opcode of a jump, which is taken if the packet needs its handlers this time.
     condition: bytes = b""
 
@@ -61,8 +58,8 @@ def _way(number: int, target: Term, when: Term, code: bytes = b"") -> Way:
     return Way(number, test, code + statements.evaluation(target), None)
 
 
-def _all_ways(ways: list[Way], plan: Plan) -> tuple[Way, ...]:
-    ways.append(Way(0, None, b"", plan.address + plan.size))
+def _all_ways(ways: list[Way], plan: Plan, otherwise: bytes = b"") -> tuple[Way, ...]:
+    ways.append(Way(0, None, otherwise, plan.address + plan.size))
     return tuple(ways[: [way.test for way in ways].index(None) + 1])
 
 
@@ -74,66 +71,89 @@ def _loop_way(step: Step) -> Way:
     return _way(number, terms.slot(start), again, x86.operate_constant("sub", in_state(count), 1))
 
 
-def _fresh_condition(when: Term, summaries: list[Summary]) -> Term:
-    """For a test of a `.new` predicate, the comparison that made it, which the host resolves sooner."""
-    later: frozenset[int] = frozenset()
-    for summary in reversed(summaries):
-        later |= summary.writes
+class _Predicate(NamedTuple):
+    """One that the packet both sets by a comparison and branches on."""
+
+    step: int
+    put: Put
+    comparison: Term
+    branches_if_set: bool
+
+
+def _is_set(put: Put) -> Term:
+    return terms.truncate(terms.slot(put.place.number, 1), 1)
+
+
+def _tested_predicate(when: Term, index: int, summaries: list[Summary]) -> _Predicate | None:
+    for step, summary in enumerate(summaries[: index + 1]):
         for put in summary.effects.puts.values():
-            if when.reads == {put.place.number} and put.size == 1:
-                truth, is_set = flag_condition(put.value), terms.truncate(terms.slot(put.place.number, 1), 1)
-                if truth is None or truth.reads & (later | {terms.MEMORY}):
-                    return when
-                return (
-                    truth
-                    if when is is_set
-                    else terms.negation(truth)
-                    if when is terms.negation(is_set)
-                    else when
-                )
-    return when
+            comparison = flag_condition(put.value) if put.size == 1 else None
+            if comparison is None or sum(put.place.number in other.writes for other in summaries) > 1:
+                continue
+            is_set = comparison if step == index else _is_set(put)
+            if when in (is_set, terms.negation(is_set)):
+                return _Predicate(step, put, comparison, when is is_set)
+    return None
 
 
-def _at_the_end(branch: Branch, index: int, summaries: list[Summary], extra: list[Put]) -> Way:
-    """What the rest of the packet would change is put aside by the branch's own step."""
-    changed = frozenset([terms.MEMORY]).union(*(summary.writes for summary in summaries[index:]))
-    number, when = branch.number.number, branch.when
-    if not when.reads & changed:
-        fresh = _fresh_condition(when, summaries[:index])
-        when = when if fresh.reads & changed else fresh
+def _changed(summaries: list[Summary]) -> frozenset[int]:
+    return frozenset([terms.MEMORY]).union(*(summary.writes for summary in summaries))
+
+
+def _ways_of(
+    branch: Branch, index: int, summaries: list[Summary], puts: list[list[Put]], is_alone: bool
+) -> tuple[Way, bytes]:
+    """The branch as a test at the packet's end, and code for when it is not taken. It adjusts `puts`."""
+    number, changed = branch.number.number, _changed(summaries[index:])
 
     def kept(term: Term, slot: int) -> Term:
         if not term.reads & changed:
             return term
-        extra.append(Put(terms.constant(slot), 4, term))
+        puts[index].append(Put(terms.constant(slot), 4, term))
         return terms.slot(slot)
 
-    room = state.BRANCHES + 8 * number
-    return _way(number, kept(branch.target, room), kept(when, room + 4))
+    target = kept(branch.target, state.BRANCHES + 8 * number)
+    predicate = None if branch.when is ALWAYS else _tested_predicate(branch.when, index, summaries)
+    if predicate is None:
+        return _way(number, target, kept(branch.when, state.BRANCHES + 8 * number + 4)), b""
+    step, put, comparison, branches_if_set = predicate
+    # The host resolves a jump on the comparison sooner than one on the stored predicate.
+    is_set = _is_set(put) if comparison.reads & _changed(summaries[step:]) else comparison
+    when = is_set if branches_if_set else terms.negation(is_set)
+    is_read = any(put.place.number in summary.reads for summary in summaries[step:])
+    if is_read or not is_alone or is_set is not comparison:
+        return _way(number, target, when), b""
+    # Each way then knows the predicate's value.
+    puts[step].remove(put)
+    clearing, setting = (x86.store_constant(in_state(put.place.number), value, 1) for value in (0, 0xFF))
+    taken, not_taken = (setting, clearing) if branches_if_set else (clearing, setting)
+    return _way(number, target, when, taken), not_taken
 
 
 def _translate(plan: Plan, checks: Checks) -> PacketCode:
     loops = [step for step in plan.steps if step.handler.action in _LOOPS]
     plain = plan.steps[: len(plan.steps) - len(loops)]
     summaries = [steps.summarise(step) for step in plain]
-    parts, ways = [], []
-    writes: frozenset[int] = frozenset()
-    for index, (step, summary) in enumerate(zip(plain, summaries, strict=True)):
-        extra: list[Put] = []
-        ways += [_at_the_end(branch, index, summaries, extra) for branch in summary.effects.branches]
-        span = None if summary.span is None or summary.span.base_slot in writes else summary.span
-        parts.append(Part(step, tuple(extra), span, steps.step_code(step, tuple(extra), checks, False)))
-        writes |= summary.writes
+    puts = [list(summary.effects.puts.values()) for summary in summaries]
+    branches = [(b, index) for index, summary in enumerate(summaries) for b in summary.effects.branches]
     ends_inner_loop = bool(loops) and loops[0].handler.action is actions.end_loop0
-    if ends_inner_loop and (ways or any(_replaces_status(step) for step in plain)):
+    if ends_inner_loop and (branches or any(_replaces_status(step) for step in plain)):
         raise IndirectError
+    ways, otherwise = [], b""
+    for branch, index in branches:
+        way, otherwise = _ways_of(branch, index, summaries, puts, len(branches) == 1 and not loops)
+        ways.append(way)
     ways += map(_loop_way, loops)
-    return PacketCode(tuple(parts), _all_ways(ways, plan), writes, _NOTHING_WARMS_UP * ends_inner_loop)
+    parts = [
+        Part(step, its_puts, steps.step_code(step, its_puts, checks, False))
+        for step, its_puts in zip(plain, map(tuple, puts), strict=True)
+    ]
+    condition = _NOTHING_WARMS_UP * ends_inner_loop
+    return PacketCode(tuple(parts), _all_ways(ways, plan, otherwise), condition)
 
 
 def _replaces_status(step: Step) -> bool:
-    bindings = zip(step.handler.bindings, step.arguments, strict=True)
-    return any(binding.role == "write" and slot == _STATUS for binding, slot in bindings)
+    return any(step.arguments[index] == _STATUS for index in step.handler.writes)
 
 
 def _by_handlers(plan: Plan) -> PacketCode:

@@ -13,6 +13,8 @@ TEMPORARIES = (x86.RAX, x86.RCX, x86.RDX, x86.RBX)
 PINNED = {
     state.slot("R", number): register for number, register in enumerate((x86.RDI, *range(x86.R8, x86.R15)))
 }
+# The other registers that hold data, and not the frame or the return address.
+IN_MEMORY = frozenset(state.slot("R", number) for number in range(len(PINNED), 29))
 # STATE points this far in, which brings the other scalar registers within reach of a one-byte offset.
 STATE_BIAS = 140
 

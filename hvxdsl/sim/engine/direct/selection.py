@@ -34,12 +34,6 @@ def _small(term: Term, size: int) -> int | None:
     return number if x86.fits(number, 32) else None
 
 
-def base_and_offset(address: Term) -> tuple[Term, int]:
-    if address.kind == "add" and address.operands[1].kind == "constant":
-        return address.operands[0], terms.as_signed(address.operands[1].number, 32)
-    return address, 0
-
-
 class Selector:
     """Appends to `code`. A method that returns a place may take a temporary, which `release` gives back."""
 
@@ -123,7 +117,7 @@ class Selector:
     def pin_address(self, address: Term, cannot_wrap: bool) -> int:
         """Keep a guest address for its loads and stores. Returns its register, or else its base's."""
         if address not in self._addresses:
-            base, offset = base_and_offset(address) if cannot_wrap else (address, 0)
+            base, offset = terms.base_and_offset(address) if cannot_wrap else (address, 0)
             register = self.register(base)
             self._kept.add(register)
             if register in self._temporaries:

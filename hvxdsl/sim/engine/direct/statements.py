@@ -89,7 +89,7 @@ class _StepSelector(Selector):
         """As if at once: a write waits for those that read what it replaces."""
         while writes:
             ready = (w for w in writes if not any(w.slot in self._reads(o) for o in writes if o is not w))
-            chosen = next(ready, None)
+            chosen = writes[0] if len(writes) == 1 else next(ready, None)
             if chosen is None:
                 values = [
                     write.value for write in writes if write.value.reads and not self.is_held(write.value)
@@ -141,14 +141,14 @@ def _stores(access: Access, value: Term) -> list[_Write]:
 
 def translate(
     effects: Effects,
-    extra: Iterable[Put],
+    puts: Iterable[Put],
     checks: Checks,
     is_checked: bool,
     temporaries: tuple[int, ...] = TEMPORARIES,
 ) -> StepCode:
-    """`extra` are further writes of the state. If `is_checked`, the step's span has passed its check."""
+    """`puts` stand for the effects' own. If `is_checked`, the step's span has passed its check."""
     selector = _StepSelector(checks, temporaries)
-    writes = [_put(*put) for put in (*effects.puts.values(), *extra)]
+    writes = [_put(*put) for put in puts]
     for access in effects.accesses:
         if is_checked:
             selector.pin_address(access.address, True)

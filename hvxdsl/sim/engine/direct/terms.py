@@ -151,6 +151,12 @@ def unmasked(term: Term, width: int) -> Term:
     return term.operands[0] if is_masked and not ~term.operands[1].number % (1 << width) else term
 
 
+def base_and_offset(address: Term) -> tuple[Term, int]:
+    if address.kind == "add" and address.operands[1].kind == "constant":
+        return address.operands[0], as_signed(address.operands[1].number, 32)
+    return address, 0
+
+
 def _fold(kind: str, width: int, a: int, b: int) -> int:
     if kind == "rol":
         return (a << b | a >> width - b) % (1 << width)
