@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from hvxdsl.compiler.ir import Access, Buffer, Loop, Op, defined_in, layout, operations
@@ -64,7 +65,10 @@ def _conflicts(ops: Sequence[Op]) -> Iterator[tuple[int, Access, int, Access]]:
 
 
 def _memory_edges(ops: Sequence[Op]) -> list[Edge]:
-    return [Edge(a, b, 1) for a, first, b, second in _conflicts(ops) if may_overlap(first, second)]
+    edges = [Edge(a, b, 1) for a, first, b, second in _conflicts(ops) if may_overlap(first, second)]
+    # Prefetches are served in turn, and their order decides which lines the cache gives up.
+    fetches = [index for index, op in enumerate(ops) if op.name == "Y5_l2fetch"]
+    return edges + [Edge(a, b, 1) for a, b in pairwise(fetches)]
 
 
 def block_edges(ops: Sequence[Op], register_of: Callable[[Value], Hashable]) -> list[Edge]:

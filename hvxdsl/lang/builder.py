@@ -243,7 +243,7 @@ class Builder:
 
         return OpenPredicate(recorder, record) if dtype is None else record(check_dtype(dtype))
 
-    def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: int = 1) -> None:
+    def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: Index = 1) -> None:
         """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""
         if not isinstance(tensor, Tensor):
             raise mistake(f"k.prefetch needs a tensor, but got {describe(tensor)}")
@@ -257,11 +257,19 @@ class Builder:
         step = tensor.strides[-2] * size if len(tensor.shape) > 1 else 0
         is_block = 0 < step <= _LARGEST_FETCH
         most = _LARGEST_FETCH if is_block else 64 if step else 1
-        if not isinstance(rows, int) or not 1 <= rows <= most:
-            raise mistake(f"rows is {rows!r}, but must be 1..{most} for {tensor!r}")
+        if is_block and isinstance(rows, Scalar):
+            height, fetches = recorder.clamp(index_of(rows, "rows"), 1, _LARGEST_FETCH), 1
+        elif isinstance(rows, int) and 1 <= rows <= most:
+            height, fetches = (Linear(rows), 1) if is_block else (Linear(1), rows)
+        else:
+            hint = f"It may be a scalar only if rows are at most {_LARGEST_FETCH} bytes apart."
+            raise mistake(
+                f"rows is {rows!r}, but must be 1..{most} for {tensor!r}",
+                hint if isinstance(rows, Scalar) else None,
+            )
         # A zero field would cancel the fetches that are under way.
-        low = recorder.clamp(width, 1, _LARGEST_FETCH) * (1 << 16) + (rows if is_block else 1)
-        for row in builtins.range(1 if is_block else rows):
+        low = recorder.clamp(width, 1, _LARGEST_FETCH) * (1 << 16) + height
+        for row in builtins.range(fetches):
             access = Access(tensor._storage.buffer, address + row * step, 1)
             recorder.add(
                 Op(Pseudo.PREFETCH, (), (low, Linear(step if is_block else _LARGEST_FETCH)), None, access)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import hvxdsl as hx
+from hvxdsl.sim import Machine
 from tests.lang.running import edgy, run
 
 CASES = [(hx.i32, 1), (hx.i32, 77), (hx.i32, 96), (hx.i16, 333), (hx.u8, 129)]
@@ -124,3 +125,49 @@ def test_a_mask_gives_its_predicate_length_and_count(dtype):
         np.testing.assert_array_equal(out["y"], np.where(mask, x, 0))
         assert out["numbers"].tolist() == [261, mask.sum()]
         np.testing.assert_array_equal(dsp(x=x[:40])["y"], x[:40])
+
+
+@pytest.mark.parametrize(("rows", "lines"), [(5, 10), (0, 2)])
+def test_a_prefetch_takes_a_run_time_number_of_rows(rows, lines):
+    def misses(prefetches):
+        @hx.kernel
+        def fetch(k):
+            x, count = k.input("x", hx.i32, (8, 96)), k.scalar("count", hx.i32)
+            if prefetches:
+                k.prefetch(x, 1, 0, count=64, rows=count)
+            k.output("y", hx.i32, (1,))[0] = count
+
+        with Machine(cache_model=True) as machine, hx.load(fetch.build(), machine=machine) as dsp:
+            dsp(x=np.zeros((8, 96), "i4"), count=rows)
+            return dsp.last.miss_bytes
+
+    assert misses(True) - misses(False) == 128 * lines
+
+
+def test_a_run_time_number_of_rows_must_fit_one_prefetch():
+    @hx.kernel
+    def fetch(k):
+        k.prefetch(k.input("x", hx.i32, (2, 20_000)), 0, 0, count=64, rows=k.scalar("count", hx.i32))
+
+    with pytest.raises(hx.HvxError, match="at most 65535 bytes apart"):
+        fetch.build()
+
+
+def test_prefetches_keep_their_order():
+    """The first has the slower address, but is still the one that the second pushes out."""
+
+    def misses(row_read):
+        @hx.kernel
+        def fetch(k):
+            x, at = k.input("x", hx.i32, (200, 1024)), k.scalar("at", hx.i32)
+            k.prefetch(x, at * at * at // 7, 0, count=1024, rows=100)
+            k.prefetch(x, 100, 0, count=1024, rows=100)
+            y = k.output("y", hx.i32, (32, 32))
+            for t in k.range(k.scalar("count", hx.i32, 0, 32)):
+                y.vector[t, 0] = x.vector[row_read, 32 * t]
+
+        with Machine(cache_model=True) as machine, hx.load(fetch.build(), machine=machine) as dsp:
+            dsp(x=np.zeros((200, 1024), "i4"), at=0, count=32)
+            return dsp.last.miss_bytes
+
+    assert misses(0) - misses(100) == 32 * 128
