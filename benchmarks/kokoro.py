@@ -1,7 +1,8 @@
 """The Kokoro kernels against C intrinsics at clang's best setting: modelled cycles and cache misses.
 
 Run it with `python -m benchmarks.kokoro [WORD...]`; words pick the rows that contain them. One thread unless
-stated, all frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio.
+stated, all frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio
+of cycles or of traffic.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from hvxdsl.lang.parameters import spell
 from hvxdsl.sim import Machine
 from hvxdsl.verification import generate_inputs
 from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
+
+MOST_TRAFFIC = 2.0
 
 
 @dataclass
@@ -46,12 +49,12 @@ CASES = [
     Case("conv1d", {"dilation": 3}, 1.15, between=2),
     Case("conv1d", {"taps": 7, "dilation": 3}, 1.15, between=2),
     Case("conv1d", {"taps": 11, "dilation": 5}, 1.15, between=2),
-    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}, between=2),
+    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}, 1.15, between=2),
     Case("conv1d", {"dilation": 3, "method": "direct"}),
     Case("conv1d", {"taps": 11, "dilation": 1}, 1.15),
     Case("conv1d", {"taps": 11, "dilation": 1, "method": "frugal"}, 1.15),
     Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15, between=2),
-    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3, "method": "frugal"}, 1.15, between=2),
+    Case("conv1d", {**WIDE, "taps": 11, "dilation": 1}, 1.15),
     Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15, between=1),
     Case("conv_transpose1d", UPSAMPLE_10, 1.15, between=1),
     Case("r0sub0", {"threads": 2}, between=3),
@@ -153,6 +156,7 @@ def main(words: list[str]) -> int:
             missed |= ratio < (case.required or 0)
             cells[2:5] = f"{theirs.cycles:,}", setting, f"{ratio:.2f}x"
             cells[6] = f"{theirs.miss_bytes / 1e6:.2f}"
+        missed |= ours.miss_bytes > MOST_TRAFFIC * contest.tensor_bytes
         cells += [f"{contest.tensor_bytes / 1e6:.2f}", f"{ours.miss_bytes / contest.tensor_bytes:.2f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
     return int(missed)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 import hvxdsl as hx
+from hvxdsl.kernels.blocks import bytes_of
 from hvxdsl.kernels.checks import (
     MAX_FRAMES,
     Array,
@@ -19,8 +20,10 @@ from hvxdsl.kernels.checks import (
     valid_length,
 )
 from hvxdsl.kernels.convolution import MAX_PHASES, TILES, Convolver
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, clear_tail, prefetch
+from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, bands, clear_tail, prefetch_frames
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave
+from hvxdsl.kernels.parts import Part
+from hvxdsl.kernels.phases import write_interleaved
 from hvxdsl.kernels.tiles import Filter
 
 
@@ -93,13 +96,17 @@ def _dense(
     rows = out_channels * stride
     conv = Filter(rows, in_channels, phase_taps, phase_taps - 1, 1, weight, bias=lambda row: b[row // stride])
     phases = k.scratch(hx.f32, (rows, ceil_div(sink.tensor.shape[1] + padding, stride)))
-    convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride)
-    for q in k.parallel(0, (length + stride - 1) // stride, LANES, peel=False):
-        prefetch(k, phases, 0, q + LANES, LANES, rows)
-        for o in k.range(out_channels):
-            uncut = (divmod(p + padding, stride) for p in range(stride))
-            vectors = [phases.padded().window(o * stride + p, q + ahead) for ahead, p in uncut]
-            sink.write(k, o, q * stride, interleave(k, vectors))
+    convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride, 2 * bytes_of(phases))
+    for band in bands(k, out_channels, lines=5 * stride):
+        for q in k.range(0, (length + stride - 1) // stride, LANES, peel=False):
+            prefetch_frames(k, phases, band.times(stride), q + LANES, LANES)
+            for o in band.each(k):
+
+                def read(p: Index, o: Index = o, q: Index = q) -> list[hx.Vector]:
+                    ahead, uncut = (p + padding) // stride, (p + padding) % stride
+                    return [phases.padded().window(o * stride + uncut, q + ahead)]
+
+                write_interleaved(k, sink, o, q * stride, stride, read)
 
 
 def _grouped(
@@ -116,16 +123,20 @@ def _grouped(
     in_channels, group_outputs, taps = w.shape
     out_channels = sink.tensor.shape[0]
     group_inputs = in_channels * group_outputs // out_channels
-    for q in k.parallel(0, (length + stride - 1) // stride, LANES, peel=False):
-        source.prefetch(k, q + LANES, LANES, range(in_channels))
-        for o in k.range(out_channels):
-            phases = [k.var(hx.f32, b[o]) for _ in range(stride)]
-            for member in k.range(group_inputs) if group_inputs > 1 else [0]:
-                i = o // group_outputs * group_inputs + member
-                for tap in range(taps):
-                    behind, p = divmod(tap - padding, stride)
-                    phases[p] += source.read(k, i, q - behind, 1)[0] * w[i, o % group_outputs, tap]
-            sink.write(k, o, q * stride, interleave(k, [phase.get() for phase in phases]))
+    lines = stride + ceil_div(4 * group_inputs, group_outputs)
+    for band in bands(k, out_channels, lines):
+        first, last = (o // group_outputs for o in (band.first, band.stop - 1))
+        inputs = Part(first, last + 1 - first, band.most).times(group_inputs)
+        for q in k.range(0, (length + stride - 1) // stride, LANES, peel=False):
+            prefetch_frames(k, source.tensor, inputs, q + LANES, LANES)
+            for o in band.each(k):
+                phases = [k.var(hx.f32, b[o]) for _ in range(stride)]
+                for member in k.range(group_inputs) if group_inputs > 1 else [0]:
+                    i = o // group_outputs * group_inputs + member
+                    for tap in range(taps):
+                        behind, p = divmod(tap - padding, stride)
+                        phases[p] += source.read(k, i, q - behind, 1)[0] * w[i, o % group_outputs, tap]
+                sink.write(k, o, q * stride, interleave(k, [phase.get() for phase in phases]))
 
 
 @conv_transpose1d.reference(snr_db=110.0)

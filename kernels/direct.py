@@ -1,51 +1,97 @@
-"""Direct convolution: a matrix product for each tap, over blocks of time that stay in the cache."""
+"""Direct convolution: a matrix product for each tap."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import hvxdsl as hx
-from hvxdsl.kernels.blocks import Blocks
-from hvxdsl.kernels.frames import Sink, Source, Workspace, loose_windows
-from hvxdsl.kernels.lanes import LANES
-from hvxdsl.kernels.tiles import GROUP, Filter, Weights, add_tap, multiply, tiles
+from hvxdsl.kernels.blocks import MARGIN_BYTES, Block, Method, Outputs
+from hvxdsl.kernels.lanes import LANES, Index
+from hvxdsl.kernels.parts import Part
+from hvxdsl.kernels.plans import LINE, Costs
+from hvxdsl.kernels.tiles import GROUP, Filter, Sums, add_tap, tiles
 
-# Half of a 512 KiB cache: while a block is copied in, the frames that it comes from need as much again.
-BLOCK_BYTES = 256 * 1024
+MOST_TERMS = 1536  # In one sum.
 
 
-def convolve_direct(
-    k: hx.Builder,
-    workspace: Workspace,
-    conv: Filter,
-    source: Source,
-    sink: Sink,
-    length: hx.Scalar,
-    tile: int,
-) -> None:
-    capacity, lanes = sink.tensor.shape[1], sink.tensor.dtype.lanes
-    blocks = Blocks.fitting(conv.in_channels, conv.reach, capacity, tile, BLOCK_BYTES)
-    weights = Weights(k, workspace, conv, once=capacity <= blocks.step)
-    inputs = workspace.get("inputs", hx.f32, (conv.in_channels, blocks.vectors * LANES), per_thread=True)
-    reach = (blocks.vectors + conv.dilation // LANES + 2) * LANES
-    partial = workspace.with_margins("partial", hx.f32, GROUP, reach)
-    tidy = _without_noise if source.tensor.dtype == hx.f16 else lambda value: value
+class Direct(Method):
+    @staticmethod
+    def costs(conv: Filter) -> Costs:
+        is_narrow = conv.dtype.lanes > LANES
+        return Costs(
+            width=LANES,
+            overlap=conv.reach,
+            reach=conv.reach,
+            input_bytes=LINE,
+            weight_bytes=is_narrow * GROUP * 4,
+            sum_bytes=GROUP * LINE,
+            margin_bytes=_vectors_beyond(conv) * GROUP * LINE + MARGIN_BYTES,
+            load_packets=2,
+            weight_packets=is_narrow * conv.taps * 0.6,
+            multiply_packets=conv.taps * GROUP,
+            vector_packets=((4 if is_narrow else 0.7) * conv.taps + 3) * GROUP,
+            block_packets=100 + 20 * conv.taps,
+            most_channels=MOST_TERMS // (1 if is_narrow else conv.taps),
+        )
 
-    for block in blocks.each(k, length, conv.groups):
-        first = block.start - conv.lead * conv.dilation
+    def allocate(self) -> None:
+        plan = self.plan
+        self._inputs = self.shared("inputs", hx.f32, (plan.slab, plan.vectors * LANES))
+        self.results = self.rows("partial", hx.f32, self.partial_frames)
+        if self.conv.dtype != hx.f32:
+            self._widened = self.own("widened", hx.f32, (plan.packed_shape[2],))
+
+    @property
+    def partial_frames(self) -> int:
+        return (self.plan.vectors + _vectors_beyond(self.conv)) * LANES
+
+    def load(self, block: Block, channels: Part) -> None:
+        k, first = self.k, block.start - self.conv.lead * self.conv.dilation
         for t in k.range(0, block.vectors * LANES, LANES, peel=False):
-            source.prefetch(k, first + t + LANES, LANES, range(conv.in_channels))
-            for i in k.range(conv.in_channels):
-                (inputs.vector[i, t],) = source.read(k, i, first + t, 1)
+            for i in channels.each(k):
+                (self._inputs.vector[i - block.slab.first, t],) = self.source.read(k, i, first + t, 1)
 
-        for group, taps in weights.in_turn(block):
-            for done in k.range(conv.taps):
-                for each in tiles(k, block.vectors, tile):
-                    sums = multiply(k, taps.at(conv.taps - 1 - done), inputs, each)
-                    is_first = None if conv.taps == 1 else done == 0
-                    add_tap(partial, each, sums, conv.dilation, is_first, tidy)
+    def multiply(self, block: Block, packed: hx.Tensor) -> None:
+        (self._shifting_inputs if self.conv.dtype == hx.f32 else self._shifting_sums)(block, packed)
 
-            for t, store in sink.covering(k, block.start, block.frames):
-                for row, o in conv.channels_of(k, group):
-                    store(o, conv.biased(o, loose_windows(partial, row, t, lanes // LANES)))
+    def _shifting_inputs(self, block: Block, packed: hx.Tensor) -> None:
+        """A tile stays in registers for every tap."""
+        k, conv = self.k, self.conv
+        for tile in tiles(k, block.vectors, self.plan.tile):
+            sums = Sums(k, tile)
+            for tap in k.range(conv.taps) if conv.taps > 1 else [0]:
+                sums.add(self._inputs, block.slab.count, (packed.at(tap), tap * conv.dilation))
+            add_tap(self.results, tile, sums.get(), conv.dilation, None)
+
+    def _shifting_sums(self, block: Block, packed: hx.Tensor) -> None:
+        """A tap at a time, because f16 weights must be widened, and their sums tidied."""
+        k, conv = self.k, self.conv
+        for done in k.range(conv.taps):
+            weights = self.in_whole_lanes(packed.at(conv.taps - 1 - done))
+            is_first = None if conv.taps == 1 else done == 0
+            for tile in tiles(k, block.vectors, self.plan.tile):
+                sums = Sums(k, tile)
+                sums.add(self._inputs, block.slab.count, (weights, 0))
+                add_tap(self.results, tile, sums.get(), conv.dilation, is_first, _without_noise)
+
+    def in_whole_lanes(self, weights: hx.Tensor) -> hx.Tensor:
+        """One tap's weights with 32 bits each: an f16 is widened, and a u16 repeated."""
+        if weights.dtype.lanes == LANES:
+            return weights
+        for at in self.k.range(0, weights.shape[0], weights.dtype.lanes):
+            for j, half in enumerate(hx.unpack(weights.vector[at])):
+                self._widened.vector[at + j * LANES] = half if half.dtype == hx.f32 else half | half << 16
+        return self._widened
+
+    def outputs(self, block: Block, group: Index) -> Iterator[Outputs]:
+        for row, o in self.conv.channels_of(self.k, group):
+            for vector in self.k.range((block.frames + LANES - 1) // LANES):
+                yield Outputs(row, o, vector, [self.results.vector[row, vector * LANES]])
+
+
+def _vectors_beyond(conv: Filter) -> int:
+    """What `add_tap` reads past a block's end."""
+    return conv.dilation // LANES + 2
 
 
 def _without_noise(value: hx.Vector) -> hx.Vector:

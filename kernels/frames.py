@@ -8,8 +8,10 @@ from itertools import pairwise
 
 import hvxdsl as hx
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div
+from hvxdsl.kernels.parts import Part, even_size
 
 FETCH_BYTES = 65535  # The most that l2fetch takes for a width or a stride.
+STREAMED_LINES = 3072  # Three quarters of a 512 KiB cache.
 Store = Callable[[Index, Sequence[hx.Vector]], None]
 
 
@@ -42,29 +44,52 @@ def row_vector(tensor: hx.Tensor, t: Index, ahead: int) -> Index:
     return first
 
 
-def raw_windows(tensor: hx.Tensor, channel: Index, t: Index, frames: int) -> list[hx.Vector]:
-    """The vectors that hold `frames` frames from any `t`. Lanes past those, or the row, hold anything."""
+def raw_windows(
+    tensor: hx.Tensor, channel: Index, t: Index, frames: int, unused: Index = 0
+) -> list[hx.Vector]:
+    """The vectors that hold `frames` frames from any `t`.
+
+    The last `unused` of those may hold anything, as may the lanes past them or past the row.
+    """
     places = [row_vector(tensor, t, j) for j in range(ceil_div(frames, tensor.dtype.lanes))]
     # Ending at the last frame that is wanted often spares a cache line.
-    places.append(row_vector(tensor, t + frames - 1, 0))
+    places.append(row_vector(tensor, t + frames - unused - 1, 0))
     loaded = [tensor.padded().vector[channel, at] for at in places]
     return [hx.shift_lanes(low, high, t % tensor.dtype.lanes) for low, high in pairwise(loaded)]
 
 
 def loose_windows(tensor: hx.Tensor, row: Index, t: Index, count: int) -> list[hx.Vector]:
-    """The same from a tensor of `Workspace.with_margins`, which one pointer can serve."""
+    """The same from a tensor with margins of two vectors, which one pointer can serve."""
     loaded = [tensor.vector[row, (t // LANES + j) * LANES] for j in range(count + 1)]
     return [hx.shift_lanes(low, high, t % LANES) for low, high in pairwise(loaded)]
 
 
-def prefetch(k: hx.Builder, tensor: hx.Tensor, row: Index, t: Index, count: int, rows: int = 1) -> None:
+def prefetch(k: hx.Builder, tensor: hx.Tensor, row: Index, t: Index, count: Index, rows: Index = 1) -> None:
     """`k.prefetch`, for rows of any length."""
-    count = min(count, FETCH_BYTES // tensor.dtype.size)
-    if rows == 1 or tensor.strides[0] * tensor.dtype.size <= FETCH_BYTES:
-        k.prefetch(tensor, row, t, count=count, rows=min(rows, FETCH_BYTES))
+    count = hx.minimum(count, FETCH_BYTES // tensor.dtype.size)
+    if tensor.strides[0] * tensor.dtype.size <= FETCH_BYTES:
+        k.prefetch(tensor, row, t, count=count, rows=hx.clip(rows, 1, FETCH_BYTES))
+    elif isinstance(rows, int) and rows == 1:
+        k.prefetch(tensor, row, t, count=count)
     else:
         for each in k.range(row, row + rows):
             k.prefetch(tensor, each, t, count=count)
+
+
+def prefetch_frames(k: hx.Builder, tensor: hx.Tensor, rows: Part, t: Index, count: Index) -> None:
+    """The same for frames that may overhang the rows, without fetching their neighbours' instead."""
+    first = hx.clip(t, 0, tensor.shape[1] - 1)
+    count = hx.maximum(hx.minimum(t + count, tensor.shape[1]) - first, 1)
+    prefetch(k, tensor, rows.first, first, count, rows.count)
+
+
+def bands(k: hx.Builder, channels: int, lines: int) -> Iterator[Part]:
+    """A parallel loop over bands of channels, each of which has `lines` cache lines in use at a time.
+
+    They are narrow enough that what is prefetched stays until its use.
+    """
+    size = even_size(ceil_div(channels, k.threads), STREAMED_LINES // (k.threads * lines))
+    yield from Part.whole(channels).dealt(k, size)
 
 
 def as_f32(vector: hx.Vector) -> list[hx.Vector]:
@@ -85,12 +110,9 @@ class Source:
 
     def read(self, k: hx.Builder, channel: Index, t: Index, count: int, unused: int = 0) -> list[hx.Vector]:
         """`count` f32 vectors from any frame `t`. The last `unused` lanes may hold anything."""
-        raw = raw_windows(self.tensor, channel, t, count * LANES - unused)
+        raw = raw_windows(self.tensor, channel, t, count * LANES, unused)
         values = [half for vector in raw for half in as_f32(vector)]
         return [self.extent.keep(k, t + j * LANES, values[j]) for j in range(count)]
-
-    def prefetch(self, k: hx.Builder, t: Index, frames: int, channels: range) -> None:
-        prefetch(k, self.tensor, channels.start, t, frames, len(channels))
 
 
 @dataclass(frozen=True)
@@ -115,9 +137,7 @@ class Sink:
         for at, value in reversed(list(zip(places, finished, strict=True))):
             self.tensor.padded().vector[channel, at] = value
 
-    def covering(
-        self, k: hx.Builder, start: hx.Scalar, frames: hx.Scalar
-    ) -> Iterator[tuple[hx.Scalar, Store]]:
+    def covering(self, k: hx.Builder, start: Index, frames: hx.Scalar) -> Iterator[tuple[hx.Scalar, Store]]:
         """A loop on the DSP over the tensor's vectors that hold `frames` frames from any `start`.
 
         It gives each one's first frame less `start`, and a store that leaves all other frames alone.
@@ -157,14 +177,8 @@ class Workspace:
         self._k = k
         self._tensors: dict[object, hx.Tensor] = {}
 
-    def get(self, name: str, dtype: hx.DType, shape: tuple[int, ...], per_thread: bool = False) -> hx.Tensor:
+    def get(self, name: str, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
         key = (name, dtype, shape)
         if key not in self._tensors:
-            self._tensors[key] = self._k.scratch(dtype, shape, per_thread=per_thread)
+            self._tensors[key] = self._k.scratch(dtype, shape)
         return self._tensors[key]
-
-    def with_margins(self, name: str, dtype: hx.DType, rows: int, frames: int) -> hx.Tensor:
-        """Rows for each thread, which may be read up to two vectors beyond either end."""
-        margin = 2 * LANES
-        memory = self.get(name, dtype, (rows * frames + 2 * margin,), per_thread=True)
-        return memory.view((rows, frames), offset=margin)

@@ -9,6 +9,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.adain_snake import adain_snake_pass, adain_snake_reference, degenerate_atol
+from hvxdsl.kernels.blocks import bytes_of
 from hvxdsl.kernels.checks import Array, masked, require_odd_taps, require_shape, sample_weights
 from hvxdsl.kernels.conv1d import conv1d_reference, same_filter
 from hvxdsl.kernels.convolution import METHODS, TILES, Convolver
@@ -93,7 +94,8 @@ def _sub_iteration(
             shift=lambda c: stage.beta[c],
             alpha=lambda c: stage.alpha[c],
         )
-        convolve(same_filter(stage.w, stage.b, dilation), Source(activated, extent), sink, extent.length)
+        conv = same_filter(stage.w, stage.b, dilation)
+        convolve(conv, Source(activated, extent), sink, extent.length, others=2 * bytes_of(activated))
 
     run(first, x, Sink(y, extent), dilation)
     run(second, y, Sink(y, extent, residual=x), 1)

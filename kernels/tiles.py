@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 
 import hvxdsl as hx
-from hvxdsl.kernels.blocks import Block
-from hvxdsl.kernels.frames import Workspace, prefetch
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
+from hvxdsl.kernels.parts import Part
 
 GROUP = 8  # Output channels whose weights are packed together.
 ROWS = 4  # Output channels in a register tile.
+HALF = LANES // 2
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,10 @@ class Filter:
         """The frames from the first tap to the last."""
         return (self.taps - 1) * self.dilation
 
-    def of_inputs(self, channels: range) -> Filter:
-        return replace(
-            self, in_channels=len(channels), weight=lambda o, i, tap: self.weight(o, channels.start + i, tap)
-        )
-
     def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
         return values if self.bias is None else [value + self.bias(o) for value in values]
 
-    def channels_of(self, k: hx.Builder, group: hx.Scalar) -> Iterator[tuple[hx.Scalar, hx.Scalar]]:
+    def channels_of(self, k: hx.Builder, group: Index) -> Iterator[tuple[hx.Scalar, hx.Scalar]]:
         """A loop on the DSP over a group's rows and their output channels."""
         whole = self.out_channels % GROUP == 0
         for row in k.range(
@@ -53,84 +48,15 @@ class Filter:
         ):
             yield row, group * GROUP + row
 
-
-class Weights:
-    """A filter's weights, copied to [tap, input * GROUP + row] for each group, the order of their use.
-
-    If they are used only `once`, each group is packed when its turn comes, and never leaves the cache.
-    Otherwise all are kept or, if given, `held` at a time, which `hold` chooses.
-    """
-
-    def __init__(
-        self, k: hx.Builder, workspace: Workspace, conv: Filter, once: bool, held: int | None = None
-    ) -> None:
-        self._k, self._workspace, self._conv, self._once = k, workspace, conv, once
-        shape = (conv.taps, conv.in_channels * GROUP)
-        if once:
-            self._packed = workspace.get("group", conv.dtype, shape, per_thread=True).padded()
-        else:
-            self._packed = workspace.get("weights", conv.dtype, (held or conv.groups, *shape)).padded()
-            if held is None and k.threads > 1:
-                for group in k.parallel(conv.groups, peel=False):
-                    self._pack(group, self._packed.at(group))
-
-    def hold(self, first: hx.Scalar, count: hx.Scalar, scratch: hx.Tensor) -> None:
-        """Pack `count` groups from `first`, in place of those that were held. `scratch` is needed next."""
-        for place in self._k.parallel(count, peel=False):
-            self._pack(first + place, self._packed.at(place))
-            # Of all these, the cache should give up only the weights that were copied from.
-            prefetch(self._k, scratch, 0, 0, scratch.shape[1], scratch.shape[0])
-            for each in self._k.range(count, peel=False):
-                self._prefetch(each)
-
-    def in_turn(self, block: Block) -> Iterator[tuple[hx.Scalar, hx.Tensor]]:
-        """A loop on the DSP over a block's groups and their weights.
-
-        Odd blocks go backwards, so that each starts with the weights that are still in the cache.
-        """
-        k, (first, stop) = self._k, block.groups
-        for turn in k.range(first, stop, peel=False):
-            group = hx.where(block.is_odd, first + stop - 1 - turn, turn)
-            if not self._once and k.threads == 1:
-                # With no other thread waiting for them, the first block can use them fresh from packing.
-                with k.when(block.start == 0):
-                    self._pack(group, self._packed.at(group))
-            following = hx.clip(group + hx.where(block.is_odd, -1, 1), first, stop - 1)
-            yield group, self.of(group, following)
-
-    def of(self, group: hx.Scalar, following: hx.Scalar | None = None) -> hx.Tensor:
-        """The weights of one of the groups that are held, in 32-bit lanes. It prefetches the `following`."""
-        shape = self._packed.shape[-2:]
-        size = math.prod(shape)
-        if self._once:
-            packed = self._packed
-            self._pack(group, packed)
-        else:
-            packed = self._packed.at(group)
-            if following is not None:
-                self._prefetch(following)
-        if packed.dtype.lanes == LANES:
-            return packed
-        is_float = packed.dtype == hx.f16
-        wide = self._workspace.get("widened", hx.f32 if is_float else hx.u32, shape, per_thread=True)
-        for at in self._k.range(0, size, packed.dtype.lanes):
-            for j, half in enumerate(hx.unpack(packed.view((size,)).vector[at])):
-                wide.view((size,)).vector[at + j * LANES] = half if is_float else half | half << 16
-        return wide
-
-    def _prefetch(self, group: hx.Scalar) -> None:
-        held, size = self._packed.shape[0], math.prod(self._packed.shape[1:])
-        prefetch(self._k, self._packed.view((held, size)), group, 0, size)
-
-    def _pack(self, group: hx.Scalar, packed: hx.Tensor) -> None:
-        k, conv = self._k, self._conv
+    def pack(self, k: hx.Builder, group: Index, channels: Part, packed: hx.Tensor, origin: Index) -> None:
+        """Copy a group's weights to `packed[tap, (input - origin) * GROUP + row]`, the order of their use."""
         outputs = [group * GROUP + row for row in range(GROUP)]
-        if conv.out_channels % GROUP:
-            outputs = [hx.minimum(o, conv.out_channels - 1) for o in outputs]
-        for tap in k.range(conv.taps):
-            for i in k.range(conv.in_channels):
+        if self.out_channels % GROUP:
+            outputs = [hx.minimum(o, self.out_channels - 1) for o in outputs]
+        for tap in k.range(self.taps):
+            for i in channels.each(k):
                 for row, o in enumerate(outputs):
-                    packed[tap, i * GROUP + row] = conv.weight(o, i, tap)
+                    packed[tap, (i - origin) * GROUP + row] = self.weight(o, i, tap)
 
 
 @dataclass(frozen=True)
@@ -153,25 +79,54 @@ def tiles(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[Tile]:
         yield Tile(list(range(GROUP)), [vector * LANES])
 
 
-def multiply(k: hx.Builder, weights: hx.Tensor, x: hx.Tensor, tile: Tile) -> list[list[hx.Vector]]:
-    """A tile of packed `weights` times `x`, summed over its channels.
+class Sums:
+    """A tile of sums in registers.
 
     A packet holds one multiply, one add and one more vector instruction. `vsplat` would take the
     multiply's place, so each weight is broadcast by the permute network, which is otherwise idle.
+
+    One broadcast for every multiply would be too many. So a tile that is one vector wide broadcasts two
+    weights at once, each to half of the lanes, and meets them with the inputs' halves both ways round.
     """
-    broadcasts = control_table(k, [[lane] * LANES for lane in range(len(tile.rows))])
-    controls = [broadcasts.vector[lane, 0] for lane in range(len(tile.rows))]
-    stream = weights.view((4 * weights.shape[0],), hx.u8)
-    sums = [[k.var(hx.f32, 0.0) for _ in tile.frames] for _ in tile.rows]
-    for i in k.range(x.shape[0]):
-        byte = 4 * (i * GROUP + tile.rows[0])
-        next_weights = hx.rotate_lanes(stream.vector[byte & -128], byte).bitcast(hx.f32)
-        inputs = [x.vector[i, t] for t in tile.frames]
-        for control, totals in zip(controls, sums, strict=True):
-            weight = permute(k, next_weights, control)
-            for total, value in zip(totals, inputs, strict=True):
-                total += weight * value
-    return [[total.get() for total in totals] for totals in sums]
+
+    def __init__(self, k: hx.Builder, tile: Tile) -> None:
+        self._k, self._tile, self._is_tall = k, tile, len(tile.frames) == 1
+        rows = range(0, len(tile.rows), 2 if self._is_tall else 1)
+        broadcasts = control_table(k, [[row] * HALF + [row + self._is_tall] * HALF for row in rows])
+        self._controls = [broadcasts.vector[index, 0] for index in range(len(rows))]
+        self._totals = [[k.var(hx.f32, 0.0) for _ in range(max(len(tile.frames), 2))] for _ in rows]
+
+    def add(self, x: hx.Tensor, channels: Index, *taps: tuple[hx.Tensor, Index]) -> None:
+        """Add each tap's packed weights times `x`, its number of lanes later, summed over the channels.
+
+        The taps of one call must all start in the same vector.
+        """
+        k, tile = self._k, self._tile
+        skipped, last = taps[0][1] // LANES * LANES, x.shape[1] - LANES
+        # Lanes that are shifted in from past the row's end reach only outputs that the next block redoes.
+        places = [hx.minimum(t + skipped, last) for t in (*tile.frames, tile.frames[-1] + LANES)]
+        for i in k.range(channels):
+            byte = 4 * (i * GROUP + tile.rows[0])
+            loaded = [x.vector[i, t] for t in places]
+            for weights, lanes in taps:
+                stream = weights.view((4 * weights.shape[0],), hx.u8)
+                next_weights = hx.rotate_lanes(stream.vector[byte & -128], byte).bitcast(hx.f32)
+                inputs = [hx.shift_lanes(low, high, lanes % LANES) for low, high in pairwise(loaded)]
+                if self._is_tall:
+                    inputs.append(hx.rotate_lanes(inputs[0], HALF))
+                for control, totals in zip(self._controls, self._totals, strict=True):
+                    weight = permute(k, next_weights, control)
+                    for total, value in zip(totals, inputs, strict=True):
+                        total += weight * value
+
+    def get(self) -> list[list[hx.Vector]]:
+        """As [row][vector]. They are rounded alike in every shape of tile."""
+        sums = [[hx.normalise(total.get()) for total in totals] for totals in self._totals]
+        if not self._is_tall:
+            return sums
+        is_low = self._k.valid(0, HALF)
+        halves = [(straight, hx.rotate_lanes(swapped, HALF)) for straight, swapped in sums]
+        return [[hx.where(is_low, *order)] for both in halves for order in (both, both[::-1])]
 
 
 def add_tap(
@@ -184,8 +139,8 @@ def add_tap(
 ) -> None:
     """partial[row, t] = sums + partial[row, t + spacing].
 
-    Taking the taps last to first, this is Horner's rule in time. It shifts each sum once, where shifting
-    the inputs would cost a permute for every input channel. `is_first` is None if there is only one tap.
+    Taking the taps last to first, this is Horner's rule in time. It shifts each sum once, however far, and
+    leaves the inputs alone. `is_first` is None if there is only one tap.
     `tidy` is applied to what is added and to what is stored.
     """
     for row, values in zip(tile.rows, sums, strict=True):

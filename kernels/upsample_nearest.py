@@ -6,7 +6,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.checks import Array, masked, require_range, require_shape
-from hvxdsl.kernels.frames import Extent, clear_tail, prefetch
+from hvxdsl.kernels.frames import Extent, bands, clear_tail, prefetch_frames
 from hvxdsl.kernels.lanes import LANES, control_table, permute
 
 
@@ -21,12 +21,13 @@ def upsample_nearest(k: hx.Builder, channels: int = 512, frames: int = 1280, fac
     length = extent.length * factor
     clear_tail(k, y, length)
     controls = control_table(k, (np.arange(factor * LANES) // factor).reshape(factor, LANES).tolist())
-    for t in k.parallel(0, extent.length, LANES, peel=False):
-        prefetch(k, x, 0, t + LANES, LANES, channels)
-        for part in k.range(hx.minimum((length - t * factor + LANES - 1) // LANES, factor)):
-            for c in k.range(channels):
-                value = extent.keep(k, t, x.padded().vector[c, t])
-                y.padded().vector[c, t * factor + part * LANES] = permute(k, value, controls.vector[part, 0])
+    for band in bands(k, channels, lines=3 + factor):
+        for t in k.range(0, extent.length, LANES, peel=False):
+            prefetch_frames(k, x, band, t + LANES, LANES)
+            for part in k.range(hx.minimum((length - t * factor + LANES - 1) // LANES, factor)):
+                for c in band.each(k):
+                    value = permute(k, extent.keep(k, t, x.padded().vector[c, t]), controls.vector[part, 0])
+                    y.padded().vector[c, t * factor + part * LANES] = value
 
 
 @upsample_nearest.reference(atol=0.0)

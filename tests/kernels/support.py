@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels import SHIPPED
+from hvxdsl.kernels import SHIPPED, conv1d_w8a16, convolution, tiling
 from hvxdsl.lang.kernel import call_by_name
 from hvxdsl.verification import generate_inputs
 from tests.oracles import ROOT
@@ -14,6 +14,19 @@ from tests.oracles import ROOT
 @functools.cache
 def built(name, **parameters):
     return SHIPPED[name].build(**parameters)
+
+
+def spy_on_plans(monkeypatch, change=lambda plan: plan):
+    """The plans that builds use from now on, each after `change`."""
+    plans = []
+
+    def best_plan(*arguments):
+        plans.append(change(tiling.best_plan(*arguments)))
+        return plans[-1]
+
+    for module in (convolution, conv1d_w8a16):
+        monkeypatch.setattr(module, "best_plan", best_plan)
+    return plans
 
 
 def golden(name):

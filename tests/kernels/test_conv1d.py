@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hvxdsl as hx
+from hvxdsl.kernels import SHIPPED
 from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.convolution import METHODS
-from hvxdsl.sim import Machine
 from tests.kernels.support import (
     assert_matches,
     built,
@@ -17,6 +17,7 @@ from tests.kernels.support import (
     run_on,
     sample,
     snr,
+    spy_on_plans,
 )
 
 
@@ -54,6 +55,7 @@ def test_any_shape(**parameters):
         ("auto", 40, 5, 1000, 2),
         ("winograd", 500, 3, 1, 131),
         ("frugal", 500, 5, 2, 132),
+        ("winograd", 2500, 63, 64, 2),
     ],
 )
 def test_extreme_shapes(method, frames, taps, dilation, in_channels):
@@ -69,36 +71,22 @@ def test_extreme_shapes(method, frames, taps, dilation, in_channels):
 
 
 @pytest.mark.parametrize("method", ["direct", "winograd"])
-def test_every_length_near_a_block_edge(method):
-    library = built("conv1d", in_channels=3, out_channels=2, frames=2100, taps=7, method=method)
+def test_every_length_near_a_block_edge(method, monkeypatch):
+    plans = spy_on_plans(monkeypatch)
+    library = SHIPPED["conv1d"].build(in_channels=3, out_channels=2, frames=4300, taps=7, method=method)
     with hx.load(library) as dsp:
-        # Winograd's blocks hold 508 outputs here, and the direct method's 2042.
-        for valid in (0, 1, 127, 128, 507, 508, 509, 512, 2041, 2042, 2043, 2048):
-            inputs = sample(library, prefix_mask(2100, valid))
+        step = plans[-1].step
+        for valid in (0, 1, 127, 128, step - 1, step, step + 1, -(-step // 32) * 32):
+            inputs = sample(library, prefix_mask(4300, valid))
             assert_matches(run_on(dsp, inputs), reference(library, inputs), inputs["mask"], atol=2e-6)
 
 
-@pytest.mark.parametrize(("method", "dilation"), [("direct", 2), ("winograd", 3), ("frugal", 1)])
+@pytest.mark.parametrize(
+    ("method", "dilation"), [("direct", 2), ("winograd", 3), ("frugal", 1), ("phases", 17)]
+)
 def test_f16(method, dilation):
     shape = {"in_channels": 7, "out_channels": 9, "frames": 2301, "taps": 7, "dilation": dilation}
     check("conv1d", holes(2301), snr_db=72, dtype=hx.f16, method=method, **shape)
-
-
-@pytest.mark.parametrize(("taps", "out_channels"), [(3, 190), (11, 43)])
-def test_frugal_runs_are_the_same_for_any_threads(taps, out_channels):
-    # The first needs two runs of groups. The second fits one only with its input channels in halves.
-    shape = {"out_channels": out_channels, "frames": 300, "taps": taps, "method": "frugal"}
-    one, three = (check("conv1d", holes(300), threads=threads, **shape) for threads in (1, 3))
-    assert one.tobytes() == three.tobytes()
-
-
-@pytest.mark.parametrize(("method", "fits"), [("frugal", True), ("winograd", False)])
-def test_frugal_traffic_is_within_twice_the_tensors(method, fits):
-    library = built("conv1d", frames=1921, taps=7, method=method)
-    once = sum(tensor.nbytes for tensor in library.signature.variants[0].tensors)
-    with Machine(cache_model=True) as machine, hx.load(library, machine=machine) as dsp:
-        dsp(**sample(library))
-        assert (dsp.last.miss_bytes <= 2 * once) == fits
 
 
 def f16_filter(x, w):

@@ -84,6 +84,11 @@ def test_stride_ten(method):
     check_transposed(450, 20, 10, 5, in_channels=9, out_channels=3, method=method)
 
 
+@pytest.mark.parametrize(("taps", "stride"), [(150, 1), (130, 64)])
+def test_the_longest_filters_and_strides(taps, stride):
+    check_transposed(300, taps, stride, 9, in_channels=2, out_channels=2)
+
+
 def test_padding_wider_than_the_filter():
     check_transposed(70, 2, 3, 40, in_channels=2, out_channels=2)
 
