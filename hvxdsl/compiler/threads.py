@@ -49,14 +49,14 @@ class _Outliner(Rewriter):
             self.fork(loop)
 
     def fork(self, region: Loop) -> None:
-        captured = free_values(region)
-        mailbox = self.reserve(VECTOR_BYTES * len(captured))
+        # Vectors go first, so that they are aligned and the scalars share a few cache lines.
+        captured = sorted(free_values(region), key=lambda value: value.file in "RP")
+        sizes = [4 if value.file in "RP" else VECTOR_BYTES for value in captured]
+        mailbox = self.reserve(sum(sizes))
         worker = _Worker(self.threads)
         worker.location = self.location
-        for index, value in enumerate(captured):
-            address = Linear(index * VECTOR_BYTES)
-            is_scalar = value.file in "RP"
-            size = 4 if is_scalar else VECTOR_BYTES
+        for index, (value, size) in enumerate(zip(captured, sizes, strict=True)):
+            address, is_scalar = Linear(sum(sizes[:index])), size < VECTOR_BYTES
             sent = self.operand(value)
             if isinstance(sent, Value):
                 sent = to_ieee(self, sent) if sent.qfloat else to_plain_register(self, sent)
