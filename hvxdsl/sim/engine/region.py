@@ -1,4 +1,4 @@
-"""The hot tier: compiles a set of nodes into one host function, with operands and cycles as constants.
+"""The hot tier: LLVM compiles a set of nodes into one host function, with operands and cycles as constants.
 
 Registers are SSA values from one join of control flow to the next, and scalars also round an inner loop.
 Writes go to the state as well, so an exit has nothing to save, and the region can be entered at any join.

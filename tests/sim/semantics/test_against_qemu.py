@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from hvxdsl.sim.engine.direct import packets as direct_packets
+from hvxdsl.sim.engine.direct import registers
 from tests.oracles import ROOT, tool
 from tests.sim.guest import needs_direct_tier
 from tests.sim.semantics import cases, differential, packets, rig
@@ -43,6 +45,14 @@ def test_scalar_forms_and_packets_in_the_direct_tier(qemu):
     forms = [form for form in cases.qemu_forms() if not form.is_hvx]
     for batch in (cases.form_cases(forms, 3, 2, 12), packets.packet_cases(3, 1500, 6, False)):
         assert differential.differences(qemu, batch, rig.simulate_directly) == []
+
+
+@needs_direct_tier
+def test_a_fault_planted_in_the_direct_tier_is_caught(qemu, monkeypatch):
+    batch = cases.form_cases([form for form in cases.qemu_forms() if "cmpgt_t" in form.name], 0, 2, 12)
+    monkeypatch.setattr(direct_packets, "in_state", lambda slot: registers.in_state(slot ^ 1))
+    assert differential.differences(qemu, batch) == []
+    assert differential.differences(qemu, batch, rig.simulate_directly)
 
 
 def _unlike_the_recording(batch, checksums):

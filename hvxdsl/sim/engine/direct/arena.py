@@ -19,7 +19,7 @@ from hvxdsl.sim.memory import reserve
 CYCLES_SHIFT = 22
 LIMIT_BIT = 1 << CYCLES_SHIFT - 1
 # No debt may hold more packets than this, and no visit starts further from the limit.
-MOST_PACKETS = LIMIT_BIT // 2
+_MOST_PACKETS = LIMIT_BIT // 2
 
 # Exits and tables lie apart from the code that runs, which then fills the host's caches alone.
 _HALF = 128 << 20
@@ -41,7 +41,7 @@ def _entering() -> bytes:
             _FILL,
             x86.load(RAX, in_state(state.PACKET_LIMIT), 8),
             x86.operate("sub", RAX, packets, 8),
-            x86.load_constant(RCX, MOST_PACKETS),
+            x86.load_constant(RCX, _MOST_PACKETS),
             x86.operate("cmp", RAX, RCX, 8),
             x86.move_if(x86.ABOVE, RAX, RCX, 8),
             x86.load_constant(TALLY, LIMIT_BIT),

@@ -9,14 +9,14 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.direct import bounds, steps, x86
-from hvxdsl.sim.engine.direct.arena import CYCLES_SHIFT, LIMIT_BIT, MOST_PACKETS, Arena
+from hvxdsl.sim.engine.direct.arena import CYCLES_SHIFT, LIMIT_BIT, Arena
 from hvxdsl.sim.engine.direct.bounds import Span
 from hvxdsl.sim.engine.direct.packets import PacketCode, Way, packet_code
 from hvxdsl.sim.engine.direct.registers import TALLY, in_state
@@ -136,7 +136,7 @@ class Layout:
                 self._leave(edge.source, Way(edge.taken, None, b"", edge.target.address), debt, set())
                 return
             debt += _cost(edge)
-            if debt > _LARGEST_DEBT or debt % (2 * LIMIT_BIT) > MOST_PACKETS - _LONGEST_RUN:
+            if debt > _LARGEST_DEBT:
                 self._tally(debt)
                 debt = 0
             arrival = self._emit_run(edge.target, debt)
@@ -167,7 +167,7 @@ class Layout:
         while len(run) < _LONGEST_RUN:
             ways = self._code(run[-1]).ways
             way = ways[self._likeliest(run[-1], ways)]
-            edge = None if way.target is None else self._edge(run[-1], way)
+            edge = None if way.target is None else next(_edges(run[-1], way), None)
             if edge is None or edge.target not in self._waiting or self._is_join(edge.target):
                 break
             run.append(edge.target)
@@ -220,10 +220,6 @@ class Layout:
             return 0
         return max(range(len(ways)), key=lambda index: self._count(node, [ways[index]]))
 
-    @staticmethod
-    def _edge(node: Node, way: Way) -> Edge | None:
-        return next((edge for edge in node.edges if edge.taken == way.number), None)
-
     def _choose(self, node: Node, ways: Sequence[Way], debt: int) -> _Arrival | None:
         likeliest = self._likeliest(node, ways)
         for index, way in enumerate(ways[: likeliest + 1]):
@@ -243,7 +239,7 @@ class Layout:
     def _go(self, node: Node, way: Way, debt: int) -> _Arrival | None:
         self._arena.append(way.code)
         if way.target is not None:
-            if (edge := self._edge(node, way)) is not None:
+            if (edge := next(_edges(node, way), None)) is not None:
                 return _Arrival(edge, debt)
             self._leave(node, way, debt, set())
             return None
@@ -262,7 +258,7 @@ class Layout:
         return sorted(edges, key=lambda edge: (-self._counts[edge.index], edge.index))
 
     def _linkable(self, node: Node, way: Way) -> set[Edge]:
-        edges = (edge for edge in node.edges if edge.taken == way.number)
+        edges = _edges(node, way)
         return {edge for edge in edges if edge.target in self._labels or edge.target in self._waiting}
 
     def _open_end(self, node: Node, way: Way, debt: int, settled: set[Edge]) -> _OpenEnd:
@@ -279,10 +275,9 @@ class Layout:
 
     def _link(self, end: _OpenEnd) -> _Arrival | None:
         edges = self._by_count(self._linkable(end.node, end.way))
-        if end.way.target is not None:
-            end.settled.update(end.node.edges)
-            return next(_Arrival(edge, end.debt) for edge in end.node.edges if edge.taken == end.way.number)
         end.settled.update(edges)
+        if end.way.target is not None:
+            return _Arrival(edges[0], end.debt)
         miss = self._exit(end.node, end.way, end.debt)
         if len(edges) <= _MOST_COMPARISONS:
             return self._compare(edges, end.debt, miss)
@@ -311,6 +306,11 @@ class Layout:
             rest = partial(self._compare, edges[1:], debt, miss)
             self._branch_aside(x86.NOT_EQUAL, self._counts[edges[1].index], rest)
         return _Arrival(edges[0], debt)
+
+
+def _edges(node: Node, way: Way) -> Iterator[Edge]:
+    """Those that have been taken so far."""
+    return (e for e in node.edges if e.taken == way.number and way.target in (None, e.target.address))
 
 
 def _cost(edge: Edge) -> int:
