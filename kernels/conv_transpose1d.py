@@ -94,7 +94,8 @@ def _dense(
         return value
 
     rows = out_channels * stride
-    conv = Filter(rows, in_channels, phase_taps, phase_taps - 1, 1, weight, bias=lambda row: b[row // stride])
+    shape = (rows, in_channels, phase_taps, phase_taps - 1, 1)
+    conv = Filter(*shape, weight, bias=lambda row: b[row // stride], is_transposed=True)
     phases = k.scratch(hx.f32, (rows, ceil_div(sink.tensor.shape[1] + padding, stride)))
     convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride, 2 * bytes_of(phases))
     for band in bands(k, out_channels, lines=5 * stride):

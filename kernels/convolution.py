@@ -8,7 +8,7 @@ from typing import TypeVar
 import hvxdsl as hx
 from hvxdsl.kernels.blocks import Method, convolve_in_blocks, problem_of
 from hvxdsl.kernels.checks import require_choice, require_range
-from hvxdsl.kernels.direct import Direct
+from hvxdsl.kernels.direct import Direct, Fused
 from hvxdsl.kernels.frames import (
     Extent,
     Sink,
@@ -111,7 +111,11 @@ def _bits(tensor: hx.Tensor) -> hx.Tensor:
 
 
 def _arithmetic(method: str, conv: Filter) -> type[Method]:
-    return Winograd if method in ("winograd", "frugal") and conv.taps > 1 else Direct
+    if method == "direct" or conv.taps == 1:
+        return Direct
+    if method == "phases":
+        return Fused if conv.dtype == hx.f32 else Direct
+    return Winograd
 
 
 def _phase_pitch(conv: Filter, length: Length) -> Length:

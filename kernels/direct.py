@@ -15,6 +15,8 @@ MOST_TERMS = 1536  # In one sum.
 
 
 class Direct(Method):
+    """Each tap is summed by itself, which rounds least."""
+
     @staticmethod
     def costs(conv: Filter) -> Costs:
         is_narrow = conv.dtype.lanes > LANES
@@ -29,9 +31,9 @@ class Direct(Method):
             load_packets=2,
             weight_packets=is_narrow * conv.taps * 0.6,
             multiply_packets=conv.taps * GROUP,
-            vector_packets=((4 if is_narrow else 0.7) * conv.taps + 3) * GROUP,
+            vector_packets=(4 * conv.taps + 3) * GROUP,
             block_packets=100 + 20 * conv.taps,
-            most_channels=MOST_TERMS // (1 if is_narrow else conv.taps),
+            most_channels=MOST_TERMS,
         )
 
     def allocate(self) -> None:
@@ -52,27 +54,15 @@ class Direct(Method):
                 (self._inputs.vector[i - block.slab.first, t],) = self.source.read(k, i, first + t, 1)
 
     def multiply(self, block: Block, packed: hx.Tensor) -> None:
-        (self._shifting_inputs if self.conv.dtype == hx.f32 else self._shifting_sums)(block, packed)
-
-    def _shifting_inputs(self, block: Block, packed: hx.Tensor) -> None:
-        """A tile stays in registers for every tap."""
         k, conv = self.k, self.conv
-        for tile in tiles(k, block.vectors, self.plan.tile):
-            sums = Sums(k, tile)
-            for tap in k.range(conv.taps) if conv.taps > 1 else [0]:
-                sums.add(self._inputs, block.slab.count, (packed.at(tap), tap * conv.dilation))
-            add_tap(self.results, tile, sums.get(), conv.dilation, None)
-
-    def _shifting_sums(self, block: Block, packed: hx.Tensor) -> None:
-        """A tap at a time, because f16 weights must be widened, and their sums tidied."""
-        k, conv = self.k, self.conv
+        tidy = _without_noise if conv.dtype == hx.f16 else lambda value: value
         for done in k.range(conv.taps):
             weights = self.in_whole_lanes(packed.at(conv.taps - 1 - done))
             is_first = None if conv.taps == 1 else done == 0
             for tile in tiles(k, block.vectors, self.plan.tile):
                 sums = Sums(k, tile)
                 sums.add(self._inputs, block.slab.count, (weights, 0))
-                add_tap(self.results, tile, sums.get(), conv.dilation, is_first, _without_noise)
+                add_tap(self.results, tile, sums.get(), conv.dilation, is_first, tidy)
 
     def in_whole_lanes(self, weights: hx.Tensor) -> hx.Tensor:
         """One tap's weights with 32 bits each: an f16 is widened, and a u16 repeated."""
@@ -87,6 +77,25 @@ class Direct(Method):
         for row, o in self.conv.channels_of(self.k, group):
             for vector in self.k.range((block.frames + LANES - 1) // LANES):
                 yield Outputs(row, o, vector, [self.results.vector[row, vector * LANES]])
+
+
+class Fused(Direct):
+    """For f32. A tile stays in registers for every tap, and the inputs are shifted in place of the sums."""
+
+    @staticmethod
+    def costs(conv: Filter) -> Costs:
+        vector_packets = (0.7 * conv.taps + 3) * GROUP
+        return Direct.costs(conv)._replace(
+            vector_packets=vector_packets, most_channels=MOST_TERMS // conv.taps
+        )
+
+    def multiply(self, block: Block, packed: hx.Tensor) -> None:
+        k, conv = self.k, self.conv
+        for tile in tiles(k, block.vectors, self.plan.tile):
+            sums = Sums(k, tile)
+            for tap in k.range(conv.taps):
+                sums.add(self._inputs, block.slab.count, (packed.at(tap), tap * conv.dilation))
+            add_tap(self.results, tile, sums.get(), conv.dilation, None)
 
 
 def _vectors_beyond(conv: Filter) -> int:

@@ -54,6 +54,7 @@ class Problem(NamedTuple):
     x_size: int
     y_size: int
     weight_size: int
+    is_transposed: bool
     has_residual: bool
     others: int  # The bytes that the kernel's other passes move.
     once: int  # Those of all its passes, if each moved its tensors once.
@@ -170,6 +171,12 @@ class Plan:
         row = 4 * min(self.span * self.step, self.problem.frames) + self._edges[1] * (self.spans > 1)
         return self.keeps_sums * self.run * GROUP * row
 
+    def _packed_from(self, channels: int) -> int:
+        """The bytes of the lines that hold a group's weights for some input channels."""
+        problem = self.problem
+        ends = 2 * channels if problem.is_transposed else GROUP
+        return GROUP * channels * problem.taps * problem.weight_size + ends * LINE
+
     @cached_property
     def residence(self) -> Residence:
         """Scratch and sums stay, then as many weights as there is room for, and then the edges."""
@@ -181,11 +188,9 @@ class Plan:
         # What passes through for one input channel, for one group, and for one step of packing.
         channel = self.x_rows * (self.step * problem.x_size + x_edge + y_edge)
         group: float = GROUP * (self.step * problem.y_size + 2 * y_edge) * (1 + problem.has_residual)
-        packing: float = GROUP * (
-            min(self.slab, self.packing_band) * problem.taps * problem.weight_size + LINE
-        )
+        packing: float = self._packed_from(min(self.slab, self.packing_band))
         if self.keep is Keep.NOTHING:
-            group += group_weights + self.slab * LINE
+            group += self._packed_from(self.slab)
         room = max(LEAST_ROOM, threads * max(channel, group, packing))
 
         lost = 0.0
@@ -222,9 +227,11 @@ class Plan:
             rows * (frames * problem.y_size + y_again),
         )
         w = rows * problem.in_channels * problem.taps * problem.weight_size
-        # A line of weights that two slabs share is fetched for each.
+        # A line of weights that two slabs share, or two runs, is fetched for each.
         slab_bytes = self.slab * problem.taps * problem.weight_size
         w_again = rows * (self.slabs - 1) * max(LINE - (slab_bytes & -slab_bytes), 0)
+        if problem.is_transposed:
+            w_again = problem.in_channels * (self.runs - 1) * 2 * LINE
 
         visits = 1 if self.keeps_sums else self.slabs
         mask = self.runs * visits * frames * 4

@@ -27,6 +27,7 @@ class Filter:
     weight: Callable[[Index, Index, Index], hx.Scalar]
     bias: Callable[[Index], hx.Scalar] | None
     dtype: hx.DType = hx.f32  # Of the weights. A u16 is repeated to fill a lane.
+    is_transposed: bool = False  # In memory, the weights of each input channel lie together.
 
     @property
     def groups(self) -> int:

@@ -22,9 +22,11 @@ def best_plan(
     problem: Problem, costs: Costs, threads: int, tile: int | None = None, goal: float = GOAL
 ) -> Plan:
     """The order of its sums is the same for any number of threads, so the output is too."""
-    search = functools.partial(_search, problem, costs, tile, goal)
     if threads > 1:
-        return search(threads, best_plan(problem, costs, 1, tile, goal).order)
+        # Threads drift apart, which the estimate of their traffic leaves out.
+        order = best_plan(problem, costs, 1, tile, goal).order
+        return _search(problem, costs, tile, 0.85 * goal, threads, order)
+    search = functools.partial(_search, problem, costs, tile, goal)
     plans = [search(1, order) for order in _orders(problem, costs)]
     plans.sort(key=lambda plan: _rank(plan, goal))
     # Threads need more scratch, so one thread gives up a little speed for an order that suits them too.
