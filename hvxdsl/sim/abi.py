@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import numbers
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hvxdsl.errors import HvxError
+from hvxdsl.sim.engine.state import VECTOR_BYTES
 from hvxdsl.sim.memory import Buffer, Memory
 
-ARGUMENT_REGISTERS = 6
+ARGUMENT_REGISTERS, VECTOR_ARGUMENT_REGISTERS = 6, 16
 SP, FP, LR = 29, 30, 31
 WORD_MASK = 0xFFFFFFFF
 # Each holds a mark when a call starts, and must hold it again when the call returns.
@@ -50,6 +53,25 @@ def lay_out(arguments: Sequence[object]) -> tuple[list[int], list[int]]:
         place += [0] * (len(place) % len(words))
         place += words
     return registers, stack
+
+
+def lay_out_vectors(vectors: Iterable[NDArray[Any]]) -> dict[int, bytes]:
+    """The content of each V register. Each vector or pair takes the first place that is free."""
+    registers: dict[int, bytes] = {}
+    for position, vector in enumerate(vectors):
+        is_plain = isinstance(vector, np.ndarray) and not vector.dtype.hasobject
+        if not is_plain or vector.nbytes not in (VECTOR_BYTES, 2 * VECTOR_BYTES):
+            raise HvxError(f"vector {position} must be an array of 128 bytes, or of 256 for a pair")
+        content, width = (
+            vector.astype(vector.dtype.newbyteorder("<")).tobytes(),
+            vector.nbytes // VECTOR_BYTES,
+        )
+        first = next((n for n in range(0, VECTOR_ARGUMENT_REGISTERS, width) if n not in registers), None)
+        if first is None:
+            raise HvxError(f"vector {position} does not fit in v0 to v15", hint="Pass the rest by pointer.")
+        for part in range(width):
+            registers[first + part] = content[part * VECTOR_BYTES :][:VECTOR_BYTES]
+    return registers
 
 
 class Arguments:

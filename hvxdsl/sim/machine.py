@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hvxdsl.asm import DecodedPacket
 from hvxdsl.errors import HvxError
@@ -248,7 +249,7 @@ class Machine:
 
     # Running.
 
-    def call(self, address: int, *arguments: abi.Scalar) -> CallResult:
+    def call(self, address: int, *arguments: abi.Scalar, vectors: Iterable[NDArray[Any]] = ()) -> CallResult:
         """Call a C function. NumPy's 64-bit scalars go as pairs, and a Python float as a `float`."""
         if not isinstance(address, int | np.integer):
             raise HvxError(f"cannot call {address!r}, which is no address", hint="Module.call takes a name.")
@@ -260,12 +261,15 @@ class Machine:
                 self._memory.require_mapped(argument)
         with default_float_mode():
             registers, stacked = abi.lay_out(arguments)
+        vector_registers = abi.lay_out_vectors(vectors)
         stack = self._take_stack(round_up(4 * len(stacked), 8))
         top = stack.address + self._stack_bytes
         stack.bytes[self._stack_bytes :].view("<u4")[: len(stacked)] = stacked
         thread = processor.start_thread(int(address), registers, top, stack.address)
         for number, mark in abi.CALLEE_SAVED.items():
             thread.state.r[number] = mark
+        for number, content in vector_registers.items():
+            thread.state.v[number] = np.frombuffer(content, np.uint8)
         if module := self._module_at(address):
             thread.state.c[Control.GP] = self._images[module].global_pointer
         try:
@@ -303,6 +307,7 @@ class Machine:
             thread.state.cycles - cycles,
             None if counts is None else processor.graph.profile_since(counts),
             None if cache is None else cache.miss_bytes - missed,
+            thread.state.v[:2].tobytes(),
         )
 
     def _check_preserved(self, thread: Thread, expected: Mapping[int, int]) -> None:

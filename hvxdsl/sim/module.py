@@ -56,12 +56,17 @@ class Module:
         return f"{name}+{address - start:#x}"
 
     def call(
-        self, name: str, *arguments: Scalar | NDArray[Any], outputs: Iterable[NDArray[Any]] = ()
+        self,
+        name: str,
+        *arguments: Scalar | NDArray[Any],
+        outputs: Iterable[NDArray[Any]] = (),
+        vectors: Iterable[NDArray[Any]] = (),
     ) -> CallResult:
         """Call a function. An array goes as a pointer to a guarded, 128-byte aligned copy in C order.
 
         What the function writes is copied back, unless the array is read-only, which makes a write a fault.
         It must write every element of the arguments that are listed in `outputs`.
+        `vectors` are the HVX vectors and pairs that it takes by value, in order.
         """
         self._machine._require_loaded(self)
         address = self.symbol(name)
@@ -76,7 +81,7 @@ class Module:
             required = [_identity(output) if isinstance(output, np.ndarray) else None for output in outputs]
             if not copies.keys() >= set(required):
                 raise HvxError("each of `outputs` must be an array that is also an argument")
-            result = self._machine.call(address, *values)
+            result = self._machine.call(address, *values, vectors=vectors)
             for array, buffer in map(copies.__getitem__, required):
                 self._machine.require_written(buffer, array.itemsize)
             _copy_out(list(copies.values()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class CallResult:
     cycles: int
     profile: Profile | None = None
     miss_bytes: int | None = None
+    # v0 and then v1, where a function returns a vector or a pair.
+    vectors: bytes = field(default=b"", repr=False, compare=False)
 
     @property
     def value(self) -> int:

@@ -171,3 +171,33 @@ def test_the_stack_protector_notices_zeros(tmp_path):
     module.call("f", 16)
     with fault("abort", "beyond an array on its stack"):
         module.call("f", 24)
+
+
+BY_VALUE = """
+#include <hexagon_types.h>
+#include <hvx_hexagon_protos.h>
+HVX_VectorPair mix(HVX_Vector a, int n, HVX_VectorPair pair, HVX_Vector b, const int *m) {
+  HVX_Vector low = Q6_Vw_vsub_VwVw(Q6_V_lo_W(pair), a), high = Q6_Vw_vsub_VwVw(Q6_V_hi_W(pair), b);
+  return Q6_W_vcombine_VV(Q6_Vw_vadd_VwVw(high, Q6_V_vsplat_R(*m)), Q6_Vw_vasl_VwR(low, n));
+}"""
+
+
+def test_vectors_and_pairs_go_and_return_by_value_as_clang_expects(tmp_path):
+    (tmp_path / "mix.c").write_text(BY_VALUE)
+    module = Machine().load(compile_library(tmp_path / "mix.c", tmp_path / "mix.o", "-O2"))
+    a, b, *pair = np.random.default_rng(0).integers(-999, 999, (4, 32), "i4")
+    result = module.call("mix", 3, np.array([50], "i4"), vectors=[a, np.array(pair), b.astype(">i4")])
+    assert np.array_equal(np.frombuffer(result.vectors, "i4"), [*(pair[0] - a) << 3, *pair[1] - b + 50])
+
+
+@pytest.mark.parametrize(
+    ("vectors", "message"),
+    [
+        ([np.zeros(31, "i4")], "vector 0 must be an array of 128 bytes"),
+        ([np.zeros(32, "i4"), [0] * 32], "vector 1 must be an array"),
+        ([np.zeros(64, "i4")] * 9, "vector 8 does not fit"),
+    ],
+)
+def test_bad_vector_arguments_are_refused(vectors, message):
+    with pytest.raises(hx.HvxError, match=message):
+        Machine().load(object_file("nop")).call("f", vectors=vectors)
