@@ -50,3 +50,17 @@ def test_the_budget_stops_an_endless_loop(eagerly):
     module.call("f", 0, 1)
     with fault("budget"):
         module.call("f", 0, 0)
+
+
+def test_a_way_out_whose_target_is_translated_inside_another_run_stays_open(eagerly):
+    # The third call translates the second branch again, from a new join, and the return with it.
+    _, module = load(
+        """{ p0 = cmp.eq(r0,#0); if (p0.new) jump:nt 2f }
+        1: { p0 = cmp.eq(r1,#0); if (p0.new) jump:nt 3f }
+        { r0 = #5; jumpr r31 }
+        2: jump 1b
+        3: r0 = #7"""
+    )
+    first = [module.call("f", *arguments).value for arguments in [(1, 1), (1, 1), (0, 0)]]
+    assert first == [5, 5, 7]
+    assert [module.call("f", a, b).value for a in (0, 1) for b in (0, 1)] == [7, 5, 7, 5]

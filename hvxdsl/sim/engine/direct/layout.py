@@ -274,10 +274,12 @@ class Layout:
         self._arena.refer(x86.JUMP, self._exit(node, way, debt))
 
     def _link(self, end: _OpenEnd) -> _Arrival | None:
+        if end.way.target is not None:
+            # The target may since have gone into the middle of a run, which then leaves a new open end.
+            end.settled.update(end.node.edges)
+            return _Arrival(next(_edges(end.node, end.way)), end.debt)
         edges = self._by_count(self._linkable(end.node, end.way))
         end.settled.update(edges)
-        if end.way.target is not None:
-            return _Arrival(edges[0], end.debt)
         miss = self._exit(end.node, end.way, end.debt)
         if len(edges) <= _MOST_COMPARISONS:
             return self._compare(edges, end.debt, miss)

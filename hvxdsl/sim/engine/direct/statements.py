@@ -88,8 +88,7 @@ class _StepSelector(Selector):
     def write_all(self, writes: list[_Write]) -> None:
         """As if at once: a write waits for those that read what it replaces."""
         while writes:
-            ready = (w for w in writes if not any(w.slot in self._reads(o) for o in writes if o is not w))
-            chosen = writes[0] if len(writes) == 1 else next(ready, None)
+            chosen = writes[0] if len(writes) == 1 else self._first_ready(writes)
             if chosen is None:
                 values = [
                     write.value for write in writes if write.value.reads and not self.is_held(write.value)
@@ -107,6 +106,15 @@ class _StepSelector(Selector):
                 self.release(value, offset)
             else:
                 self.write(home(chosen.slot), chosen.size, chosen.value)
+
+    def _first_ready(self, writes: list[_Write]) -> _Write | None:
+        for index, write in enumerate(writes):
+            is_next = all(earlier.slot != write.slot for earlier in writes[:index])
+            if is_next and not any(
+                write.slot in self._reads(other) for other in writes if other is not write
+            ):
+                return write
+        return None
 
     def _reads(self, write: _Write) -> frozenset[int]:
         return frozenset().union(*(term.reads for term in _inputs(write) if not self.is_held(term)))
