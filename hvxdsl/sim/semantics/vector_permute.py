@@ -106,9 +106,12 @@ def delta_network(site: Site, value: Value, controls: Value) -> Value:
 
 
 def _look_up_bytes(table: Value, indices: Value) -> Value:
-    """In a table of 16 bytes, 16 at a time: LLVM knows this pattern as each host's byte shuffle."""
-    groups = [indices[start : start + 16] for start in range(0, indices.type.lanes, 16)]
-    return concat(*(concat(*(table[group[index].to(U32)] for index in range(16))) for group in groups))
+    """By the low bits of each index. LLVM would do indexing a byte at a time, but vectorises selects."""
+    choices = [table[index].splat(indices.type.lanes) for index in range(table.type.lanes)]
+    for bit in range(table.type.lanes.bit_length() - 1):
+        is_odd = (indices & 1 << bit).ne(0)
+        choices = [select(is_odd, odd, even) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
+    return choices[0]
 
 
 @out_of_line
@@ -118,13 +121,7 @@ def _look_up(indices: Value, tables: Value, segment: Value, lane: Type, must_mat
     count = 32 // lane.size
     half = select(segment.bit(0), entries[2 * count :], entries[: 2 * count])
     table = select(segment.bit(1), half[1::2], half[0::2]).view(U8)
-    within = indices & 15
-    if lane is U8:
-        planes = [
-            select(indices.bit(4), *(_look_up_bytes(part, within) for part in (table[16:], table[:16])))
-        ]
-    else:
-        planes = [_look_up_bytes(table[byte::2], within) for byte in (0, 1)]
+    planes = [_look_up_bytes(table[byte :: lane.size], indices) for byte in range(lane.size)]
     if must_match:
         matches = (indices & -count).eq(segment.to(U8) * count)
         planes = [select(matches, plane, 0) for plane in planes]
