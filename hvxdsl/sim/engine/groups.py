@@ -25,9 +25,10 @@ def indices(nodes: Iterable[Node]) -> list[int]:
     return [node.index for node in nodes]
 
 
-def connected(nodes: set[Node]) -> Iterator[frozenset[Node]]:
+def connected(nodes: set[Node], seeds: Iterable[Node] | None = None) -> Iterator[frozenset[Node]]:
+    """The connected parts of `nodes`, or only those that hold one of `seeds`."""
     unseen = set(nodes)
-    for seed in sorted(nodes, key=lambda node: node.index):
+    for seed in sorted(nodes if seeds is None else seeds, key=lambda node: node.index):
         if seed not in unseen:
             continue
         unseen.remove(seed)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 
@@ -19,6 +20,10 @@ from hvxdsl.sim.semantics import Helper
 ENTRY = "@entry.point"
 # The x86-64 levels, each with a feature that shows the host to have it.
 _X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse4.2", "x86-64-v3": "avx2", "x86-64-v4": "avx512bw"}
+# These decode a jump slowly if it crosses a 32-byte boundary, and checked code is full of jumps.
+_SKYLAKES = ("skylake", "skylake-avx512", "cascadelake", "cooperlake")
+# An option that LLVM does not know ends the process, so later versions go without.
+_LAST_TUNED_LLVM = 22
 
 
 class Effort(IntEnum):
@@ -40,6 +45,29 @@ def _host() -> tuple[str, str]:
     if chosen not in usable:
         raise HvxError(f"HVXDSL_HOST_CPU is {chosen!r}, but this computer can run {', '.join(usable)}")
     return chosen, ""
+
+
+def _tuning(triple: str, cpu: str) -> dict[str, bool]:
+    """The options of LLVM to turn from their defaults, which changes no result."""
+    if not triple.startswith("x86_64") or llvm.llvm_version_info[0] > _LAST_TUNED_LLVM:
+        return {}
+    # A guest's compiler chose its selects because branches there would be mispredicted.
+    options = {"x86-cmov-converter": False}
+    if cpu in _SKYLAKES:
+        options["x86-branches-within-32B-boundaries"] = True
+    return options
+
+
+@contextmanager
+def _options_set(options: dict[str, bool]) -> Iterator[None]:
+    """They belong to the whole process, which may have other users of LLVM."""
+    for name, value in options.items():
+        llvm.set_option("hvx", f"-{name}={value:d}")
+    try:
+        yield
+    finally:
+        for name, value in options.items():
+            llvm.set_option("hvx", f"-{name}={not value:d}")
 
 
 def has_x86_64_v3() -> bool:
@@ -64,7 +92,8 @@ class Linker:
         )
         # llvmlite's memory manager keeps an object's sections together, as the small code model needs.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), engine_machine, use_lmm=True)
-        self._identity = f"{llvm.llvm_version_info} {self._triple} {cpu} {features}\n"
+        self._options = _tuning(self._triple, cpu)
+        self._identity = f"{llvm.llvm_version_info} {self._triple} {cpu} {features} {self._options}\n"
         self._addresses: dict[str, int] = {}
         self._lock = threading.RLock()
 
@@ -109,7 +138,8 @@ class Linker:
                 with passes:
                     passes.run(module, builder)
             machine = self._quick_machine if effort is Effort.QUICK else self._machine
-            code: bytes = machine.emit_object(module)
+            with _options_set(self._options):
+                code: bytes = machine.emit_object(module)
             return code
 
 

@@ -69,6 +69,7 @@ class Optimiser:
         self._links: dict[Node, object] = {}
         self._compiled: set[tuple[frozenset[Node], int]] = set()
         self._in_regions: set[Node] = set()
+        self._gains: dict[Node, int] = {}
         # The direct tier neither counts edges nor models the cache.
         self._may_translate = is_available() and not (options.count_edges or options.cache_model)
         self._layout: Layout | None = None
@@ -109,6 +110,7 @@ class Optimiser:
         self._links.clear()
         self._compiled.clear()
         self._in_regions.clear()
+        self._gains.clear()
         self._layout = self._sampler = None
 
     def _review(self) -> int:
@@ -158,8 +160,10 @@ class Optimiser:
             return 0
         if node in self._layout.calling_handlers:
             return _HANDLERS_GAIN
-        slots = [slot for slot, _ in (*node.plan.timing.reads, *node.plan.timing.writes)]
-        return min(len(IN_MEMORY.intersection(slots)), _MOST_GAIN)
+        if node not in self._gains:
+            slots = [slot for slot, _ in (*node.plan.timing.reads, *node.plan.timing.writes)]
+            self._gains[node] = min(len(IN_MEMORY.intersection(slots)), _MOST_GAIN)
+        return self._gains[node]
 
     # Regions.
 

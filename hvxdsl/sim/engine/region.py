@@ -229,9 +229,12 @@ class _RegionEmitter(Emitter):
         binding = Binding("old")
         self._arguments = {binding: span.base_slot}
         base, table = self.settled(self.get(binding)), WRITE_BOUNDS if span.is_written else READ_BOUNDS
-        inside = self._inside(base + span.start, span.end - span.start, table, False)
-        onward, declined = self.ir.fresh(), self.ir.fresh()
-        self.branch_likely(inside & (base & span.alignment - 1).eq(0), onward, declined)
+        aligned, onward, declined = (self.ir.fresh() for _ in range(3))
+        self.branch_likely((base & span.alignment - 1).eq(0), aligned, declined)
+        self.start(aligned)
+        self.branch_likely(
+            self._inside(base + span.start, span.end - span.start, table, False), onward, declined
+        )
         self.start(declined)
         self._add("%tally", self._path.tally)
         self._exit_from_here(state.Stop.DECLINED, "0")

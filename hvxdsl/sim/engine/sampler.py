@@ -18,8 +18,8 @@ from hvxdsl.sim.engine.state import State, Stop
 _BURST_PACKETS = 1024
 # Bursts and reviews thin out as a run goes on: they come when its packets have grown by these shares.
 _BURST_GROWTH, _REVIEW_GROWTH = 512, 3
-# A review takes as long, for each node that it considers, as a tenth of this many packets.
-_PACKETS_PER_NODE = 30_000
+# A review takes as long, for each node that it considers, as a thirtieth of this many packets.
+_PACKETS_PER_NODE = 100_000
 # What a region's entry and exit cost, in the units of the gains.
 _CROSSING = 200
 # LLVM takes as long over an empty module as over this many packets.
@@ -70,12 +70,14 @@ class Sampler:
         gains = np.zeros(len(nodes))
         gains[indices(sampled)] = list(map(gain, sampled))
         gains *= runs
-        if gains.max() < break_even:
+        # A group repays only if one of its nodes does.
+        seeds = [nodes[index] for index in np.flatnonzero(gains >= break_even).tolist()]
+        if not seeds:
             return
         free = set(filter(is_compilable, sampled))
         for rarity in _RARITIES:
             is_hot = (np.maximum(runs, gains) * rarity >= break_even).tolist()
-            for group in connected({node for node in free if is_hot[node.index]}):
+            for group in connected({node for node in free if is_hot[node.index]}, seeds):
                 surplus = gains[indices(group)].sum() - break_even * (len(group) + _MODULE_NODES)
                 if len(group) <= most_nodes and surplus > 0 and surplus >= _CROSSING * self._exits(group):
                     free -= group
