@@ -114,7 +114,7 @@ def problem_of(conv: Filter, source: Source, sink: Sink, others: int = 0) -> Pro
     once = bytes_of(x) + bytes_of(y) + weights + others
     sizes = (x.dtype.size, y.dtype.size, conv.dtype.size)
     shape = (conv.in_channels, conv.groups, conv.taps, y.shape[1], x.shape[0])
-    return Problem(*shape, *sizes, conv.is_transposed, has_residual, others, once)
+    return Problem(*shape, *sizes, conv.packing_packets, conv.is_transposed, has_residual, others, once)
 
 
 def bytes_of(tensor: hx.Tensor) -> int:

@@ -6,6 +6,10 @@ inputs q, q - 1... So each of the `stride` phases is a short ordinary convolutio
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 import hvxdsl as hx
@@ -23,8 +27,10 @@ from hvxdsl.kernels.convolution import MAX_PHASES, TILES, Convolver
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, bands, clear_tail, prefetch_frames
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave
 from hvxdsl.kernels.parts import Part
-from hvxdsl.kernels.phases import write_interleaved
-from hvxdsl.kernels.tiles import Filter
+from hvxdsl.kernels.phases import PERMUTED_PHASES, write_interleaved
+from hvxdsl.kernels.tiles import GROUP, Filter
+
+_UNROLLED_TAPS = 32
 
 
 @hx.kernel(choices={"method": ("direct", "winograd"), "tile": TILES})
@@ -66,48 +72,101 @@ def conv_transpose1d(
     clear_tail(k, y, length)
     sink = Sink(y, Extent(length))
     if groups == 1:
-        _dense(convolve, source, w, b, sink, length, stride, padding)
+        _Dense(convolve, source, w, b, sink, length, stride, padding).record()
     else:
         _grouped(k, source, w, b, sink, length, stride, padding)
 
 
-def _dense(
-    convolve: Convolver,
-    source: Source,
-    w: hx.Tensor,
-    b: hx.Tensor,
-    sink: Sink,
-    length: hx.Scalar,
-    stride: int,
-    padding: int,
-) -> None:
-    """One convolution whose output channels are the phases of `y`'s, then a pass that interleaves them."""
-    k = convolve.k
-    in_channels, out_channels, taps = w.shape
-    phase_taps = ceil_div(taps, stride)
+@dataclass(frozen=True)
+class _Dense:
+    """One convolution into scratch, and then a pass that interleaves its rows as the phases of the output."""
 
-    def weight(row: Index, i: Index, phase_tap: Index) -> hx.Scalar:
-        o, tap = row // stride, row % stride + (phase_taps - 1 - phase_tap) * stride
-        if taps % stride == 0:
-            return w[i, o, tap]
-        value: hx.Scalar = hx.where(tap < taps, w[i, o, hx.minimum(tap, taps - 1)], 0.0)
-        return value
+    convolve: Convolver
+    source: Source
+    w: hx.Tensor
+    b: hx.Tensor
+    sink: Sink
+    length: hx.Scalar
+    stride: int
+    padding: int
 
-    rows = out_channels * stride
-    shape = (rows, in_channels, phase_taps, phase_taps - 1, 1)
-    conv = Filter(*shape, weight, bias=lambda row: b[row // stride], is_transposed=True)
-    phases = k.scratch(hx.f32, (rows, ceil_div(sink.tensor.shape[1] + padding, stride)))
-    convolve(conv, source, Sink(phases), (length + padding + stride - 1) // stride, 2 * bytes_of(phases))
-    for band in bands(k, out_channels, lines=5 * stride):
-        for q in k.range(0, (length + stride - 1) // stride, LANES, peel=False):
-            prefetch_frames(k, phases, band.times(stride), q + LANES, LANES)
-            for o in band.each(k):
+    def record(self) -> None:
+        (in_channels, frames), taps = self.source.tensor.shape, self.w.shape[2]
+        of_phases, of_taps, least_packets = self._of_phases(), self._of_taps(), self.convolve.least_packets
+        columns = ceil_div(self.sink.tensor.shape[1] + self.padding, self.stride)
+        # A row for each tap takes more scratch, which must stay small beside the weights.
+        is_short = frames <= in_channels // 2 and self.stride <= PERMUTED_PHASES and taps <= _UNROLLED_TAPS
+        may_be_direct = self.convolve.method in ("auto", "direct")
+        if is_short and may_be_direct and least_packets(of_taps, frames) < least_packets(of_phases, columns):
+            self._by_taps(of_taps)
+        else:
+            self._by_phases(of_phases, columns)
 
-                def read(p: Index, o: Index = o, q: Index = q) -> list[hx.Vector]:
-                    ahead, uncut = (p + padding) // stride, (p + padding) % stride
-                    return [phases.padded().window(o * stride + uncut, q + ahead)]
+    def _of_phases(self) -> Filter:
+        w, stride, (in_channels, out_channels, taps) = self.w, self.stride, self.w.shape
+        phase_taps = ceil_div(taps, stride)
 
-                write_interleaved(k, sink, o, q * stride, stride, read)
+        def weight(row: Index, i: Index, phase_tap: Index) -> hx.Scalar:
+            o, tap = row // stride, row % stride + (phase_taps - 1 - phase_tap) * stride
+            if taps % stride == 0:
+                return w[i, o, tap]
+            value: hx.Scalar = hx.where(tap < taps, w[i, o, hx.minimum(tap, taps - 1)], 0.0)
+            return value
+
+        shape = (out_channels * stride, in_channels, phase_taps, phase_taps - 1, 1)
+        return Filter(*shape, weight, bias=lambda row: self.b[row // stride], is_transposed=True)
+
+    def _by_phases(self, conv: Filter, columns: int) -> None:
+        """Each row is one phase of an output channel, before the padding is cut off."""
+        stride, padding = self.stride, self.padding
+        rows = self._convolved(conv, columns, (self.length + padding + stride - 1) // stride)
+
+        def phase(o: Index, p: Index, q: Index) -> hx.Vector:
+            return rows.padded().window(o * stride + (p + padding) % stride, q + (p + padding) // stride)
+
+        self._interleave(rows, phase)
+
+    def _of_taps(self) -> Filter:
+        in_channels, rows = self.w.shape[0], math.prod(self.w.shape[1:])
+        flat = self.w.view((in_channels * rows,))
+        conv = Filter(rows, in_channels, 1, 0, 1, lambda row, i, _: flat[i * rows + row], None)
+        return replace(conv, is_transposed=True, matrix=None if rows % GROUP else flat)
+
+    def _by_taps(self, conv: Filter) -> None:
+        """Each row is one tap's product, and a phase adds up its own.
+
+        These rows are no longer than the input, where a phase's extra frame can cost it a whole vector.
+        """
+        k, taps, n = self.convolve.k, self.w.shape[2], self.source.extent.length
+        products = Source(self._convolved(conv, self.source.tensor.shape[1], n), Extent(n))
+
+        def phase(o: Index, p: Index, q: Index) -> hx.Vector:
+            assert isinstance(p, int)
+            total, uncut = k.splat(hx.f32, self.b[o]), p + self.padding
+            for tap in range(uncut % self.stride, taps, self.stride):
+                total = total + products.read(k, o * taps + tap, q + (uncut - tap) // self.stride, 1)[0]
+            return total
+
+        self._interleave(products.tensor, phase)
+
+    def _convolved(self, conv: Filter, capacity: int, length: hx.Scalar) -> hx.Tensor:
+        rows = self.convolve.k.scratch(hx.f32, (conv.out_channels, capacity))
+        self.convolve(conv, self.source, Sink(rows), length, others=2 * bytes_of(rows))
+        return rows
+
+    def _interleave(self, rows: hx.Tensor, phase: Callable[[Index, Index, Index], hx.Vector]) -> None:
+        """`phase(o, p, q)` is output channel o's frames p + stride * q, p + stride * (q + 1)..."""
+        k, stride, out_channels = self.convolve.k, self.stride, self.w.shape[1]
+        rows_each = rows.shape[0] // out_channels
+        for band in bands(k, out_channels, lines=4 * rows_each + stride):
+            for q in k.range(0, (self.length + stride - 1) // stride, LANES, peel=False):
+                prefetch_frames(k, rows, band.times(rows_each), q + LANES, LANES)
+                for o in band.each(k):
+
+                    def read(p: Index, o: Index = o, q: Index = q) -> list[hx.Vector]:
+                        return [phase(o, p, q)]
+
+                    write_interleaved(k, self.sink, o, q * stride, stride, read)
 
 
 def _grouped(

@@ -9,13 +9,8 @@ import hvxdsl as hx
 from hvxdsl.kernels.blocks import Method, convolve_in_blocks, problem_of
 from hvxdsl.kernels.checks import require_choice, require_range
 from hvxdsl.kernels.direct import Direct, Fused
-from hvxdsl.kernels.frames import (
-    Extent,
-    Sink,
-    Source,
-    Workspace,
-)
-from hvxdsl.kernels.lanes import LANES
+from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace
+from hvxdsl.kernels.lanes import LANES, ceil_div
 from hvxdsl.kernels.phases import PERMUTED_PHASES, merge, split
 from hvxdsl.kernels.plans import Plan, Problem
 from hvxdsl.kernels.tiles import GROUP, Filter
@@ -55,6 +50,15 @@ class Convolver:
             self._by_phases(arithmetic, plan, conv, source, sink, length)
         else:
             convolve_in_blocks(arithmetic(self.k, self.workspace, conv, source, plan), sink, length)
+
+    def least_packets(self, conv: Filter, frames: int) -> float:
+        """To pack an undilated filter and multiply by it, which is nearly all the work in a short row."""
+        methods = METHODS if self.method == "auto" else (self.method,)
+        multiplies = min(
+            costs.multiply_packets * ceil_div(frames + costs.overlap, costs.width)
+            for costs in (_arithmetic(method, conv).costs(conv) for method in methods)
+        )
+        return conv.groups * conv.in_channels * (multiplies + GROUP * conv.taps * conv.packing_packets)
 
     def _plan(self, method: str, conv: Filter, problem: Problem, threads: int) -> Plan:
         if method != "direct" and conv.dilation > 1:

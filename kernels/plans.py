@@ -54,6 +54,7 @@ class Problem(NamedTuple):
     x_size: int
     y_size: int
     weight_size: int
+    packing_packets: float  # For each weight.
     is_transposed: bool
     has_residual: bool
     others: int  # The bytes that the kernel's other passes move.
@@ -281,7 +282,7 @@ class Plan:
         packets = turns * per_group + self.runs * channels * costs.load_packets * vectors / self.sharers
         packets *= ceil_div(self.span, self.blocks_at_once) / self.span
         weights = groups * GROUP * channels * problem.taps
-        packets += self._packings * weights / 2 / min(self.threads, self.run)
+        packets += self._packings * weights * problem.packing_packets / min(self.threads, self.run)
         forks = 2 * self.runs * self.slabs * (self.spans if self.shares_blocks else self.blocks)
         return packets + (self.threads > 1) * forks * FORK_PACKETS
 

@@ -15,6 +15,7 @@ from tests.kernels.support import (
     run_on,
     sample,
     snr,
+    spy_on_plans,
 )
 from tests.oracles import shared
 
@@ -82,6 +83,26 @@ def test_any_transposed_shape(data, stride, taps, groups):
 @pytest.mark.parametrize("method", ["direct", "winograd"])
 def test_stride_ten(method):
     check_transposed(450, 20, 10, 5, in_channels=9, out_channels=3, method=method)
+
+
+@pytest.mark.parametrize(
+    ("in_channels", "out_channels", "frames", "taps", "stride", "padding", "threads"),
+    [
+        (64, 8, 32, 20, 10, 5, 1),  # Each input channel's weights are whole vectors,
+        (131, 2, 64, 12, 6, 3, 3),  # whole groups,
+        (66, 3, 32, 7, 3, 0, 1),  # or neither.
+        (75, 4, 37, 2, 3, 8, 1),  # One phase has no tap.
+        (1610, 2, 5, 4, 2, 1, 2),  # There are several slabs.
+    ],
+)
+def test_a_short_row_is_multiplied_by_each_tap(
+    monkeypatch, in_channels, out_channels, frames, taps, stride, padding, threads
+):
+    plans = spy_on_plans(monkeypatch)
+    check_transposed(
+        frames, taps, stride, padding, in_channels=in_channels, out_channels=out_channels, threads=threads
+    )
+    assert (plans[-1].problem.taps, plans[-1].problem.frames) == (1, frames)
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(150, 1), (130, 64)])
