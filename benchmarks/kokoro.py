@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import hvxdsl as hx
-from benchmarks.kokoro_baselines import PEERS, compile_peer, run_peer
+from benchmarks.kokoro_baselines import PEERS, compile_peer, peer_of, run_peer
 from hvxdsl.kernels import SHIPPED
 from hvxdsl.kernels.checks import Array
 from hvxdsl.lang.parameters import spell
@@ -57,6 +57,8 @@ CASES = [
     Case("conv1d", {**WIDE, "taps": 11, "dilation": 1}, 1.15),
     Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15, between=1),
     Case("conv_transpose1d", UPSAMPLE_10, 1.15, between=1),
+    *(Case("conv_transpose1d", {**UPSAMPLE_10, "frames": n}, 1.15, between=1) for n in (32, 64, 128)),
+    Case("conv_transpose1d", {**DEPTHWISE, "padding": 1, "output_padding": 1}, 1.15),
     Case("r0sub0", {"threads": 2}, between=3),
     Case("r0sub0", {"threads": 4}, between=3),
     Case("resblock", between=15),
@@ -64,7 +66,6 @@ CASES = [
     Case("conv1d", {"dtype": hx.f16}),
     Case("conv1d_w8a16", {"dilation": 1}, 2.0),
     Case("conv1d_w8a16", {"taps": 7, "dilation": 3}, 2.0),
-    Case("conv_transpose1d", {**DEPTHWISE, "padding": 1, "output_padding": 1}),
     Case("upsample_nearest"),
     Case("linear_u8"),
 ]
@@ -106,14 +107,10 @@ class Contest:
             return "our direct f32", Contest(Case("conv1d", {**self.case.shape, "method": "direct"})).ours()
         if "threads" in self.case.shape:
             return "our one thread", Contest(Case(name)).ours()
-        if (
-            name not in PEERS
-            or self.parameters.get("dtype") == hx.f16
-            or self.parameters.get("groups", 1) > 1
-        ):
+        if name not in PEERS or self.parameters.get("dtype") == hx.f16:
             return None
         clang = shutil.which("clang-22") or sys.exit("this benchmark needs clang-22")
-        best = min(PEERS[name].settings, key=functools.partial(self._peer_cycles, clang))
+        best = min(peer_of(name, self.parameters).settings, key=functools.partial(self._peer_cycles, clang))
         code = compile_peer(clang, name, self.parameters, best)
         result, y = run_peer(code, name, self.parameters, self.inputs, self.expected.shape, cache_model=True)
         self._check("the peer", y)

@@ -58,6 +58,10 @@ def _conv_transpose1d(inputs: Inputs, parameters: Parameters) -> list[Array]:
     return [rows(inputs["x"], MARGIN), mask, _flat(inputs["w"]), _flat(inputs["b"]), spread, owners]
 
 
+def _depthwise(inputs: Inputs, parameters: Parameters) -> list[Array]:
+    return _conv_transpose1d(inputs, parameters)[:4]
+
+
 def _grid(**knobs: Sequence[int]) -> list[dict[str, int]]:
     return [dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values())]
 
@@ -81,11 +85,16 @@ PEERS = {
     "conv1d": Peer("conv1d.c", _conv1d, TILES),
     "conv_transpose1d": Peer("conv_transpose1d.c", _conv_transpose1d, TILES),
 }
+DEPTHWISE_PEER = Peer("depthwise.c", _depthwise, _grid(unroll=(*UNROLLS, 3, 5)))
+
+
+def peer_of(name: str, parameters: Parameters) -> Peer:
+    return DEPTHWISE_PEER if parameters.get("groups", 1) > 1 else PEERS[name]
 
 
 def compile_peer(clang: str, name: str, parameters: Parameters, setting: Mapping[str, int]) -> bytes:
     """An object file. r0sub0.c has its shape built in; the others get theirs as macros."""
-    source = PEERS[name].source
+    source = peer_of(name, parameters).source
     macros = setting if source == "r0sub0.c" else {**parameters, **setting, "margin": MARGIN}
     defines = [f"-D{key.upper()}={value}" for key, value in macros.items() if isinstance(value, int)]
     command = [clang, *CLANG_FLAGS, *defines, str(SOURCES / source), "-o", "-"]
@@ -103,5 +112,6 @@ def run_peer(
     """The call's counts, and its output of the given shape."""
     y = np.full((shape[0], ceil_div(shape[1], LANES) * LANES), np.nan, np.float32)
     with Machine(cache_model=cache_model, stack_bytes=1 << 16) as machine:
-        result = machine.load(code).call(name, *PEERS[name].arguments(inputs, parameters), y)
+        arguments = peer_of(name, parameters).arguments(inputs, parameters)
+        result = machine.load(code).call(name, *arguments, y)
     return result, y[:, : shape[1]]

@@ -7,7 +7,7 @@ inputs q, q - 1... So each of the `stride` phases is a short ordinary convolutio
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,12 +25,12 @@ from hvxdsl.kernels.checks import (
 )
 from hvxdsl.kernels.convolution import MAX_PHASES, TILES, Convolver
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, bands, clear_tail, prefetch_frames
-from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave
+from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave, interleave_by_permutes
 from hvxdsl.kernels.parts import Part
 from hvxdsl.kernels.phases import PERMUTED_PHASES, write_interleaved
 from hvxdsl.kernels.tiles import GROUP, Filter
 
-_UNROLLED_TAPS = 32
+_UNROLLED_TAPS, _TWO_VECTOR_TAPS = 32, 4
 
 
 @hx.kernel(choices={"method": ("direct", "winograd"), "tile": TILES})
@@ -69,7 +69,8 @@ def conv_transpose1d(
     y = k.output("y", hx.f32, (out_channels, frames * stride + beyond), valid=lambda n: n * stride + beyond)
     n = source.extent.length
     length = hx.where(n > 0, hx.maximum(n * stride + beyond, 0), 0)
-    clear_tail(k, y, length)
+    # The vector that holds the last valid frame is written whole.
+    clear_tail(k, y, length + LANES - 1)
     sink = Sink(y, Extent(length))
     if groups == 1:
         _Dense(convolve, source, w, b, sink, length, stride, padding).record()
@@ -183,20 +184,61 @@ def _grouped(
     in_channels, group_outputs, taps = w.shape
     out_channels = sink.tensor.shape[0]
     group_inputs = in_channels * group_outputs // out_channels
-    lines = stride + ceil_div(4 * group_inputs, group_outputs)
+    # Two vectors of time share each broadcast of a weight, if there are registers for both.
+    widest = 2 if max(stride, taps) <= _TWO_VECTOR_TAPS else 1
+    vectors, most = (
+        (length + stride * LANES - 1) // (stride * LANES),
+        ceil_div(sink.tensor.shape[1], stride * LANES),
+    )
+    lines = min(widest, most) * (stride + ceil_div(4 * group_inputs, group_outputs))
     for band in bands(k, out_channels, lines):
         first, last = (o // group_outputs for o in (band.first, band.stop - 1))
         inputs = Part(first, last + 1 - first, band.most).times(group_inputs)
-        for q in k.range(0, (length + stride - 1) // stride, LANES, peel=False):
-            prefetch_frames(k, source.tensor, inputs, q + LANES, LANES)
+        for q, width in _stretches(k, vectors, most, widest):
+            prefetch_frames(k, source.tensor, inputs, q + width * LANES, width * LANES)
             for o in band.each(k):
-                phases = [k.var(hx.f32, b[o]) for _ in range(stride)]
+                sums = [[k.var(hx.f32, b[o]) for _ in range(stride)] for _ in range(width)]
                 for member in k.range(group_inputs) if group_inputs > 1 else [0]:
                     i = o // group_outputs * group_inputs + member
                     for tap in range(taps):
                         behind, p = divmod(tap - padding, stride)
-                        phases[p] += source.read(k, i, q - behind, 1)[0] * w[i, o % group_outputs, tap]
-                sink.write(k, o, q * stride, interleave(k, [phase.get() for phase in phases]))
+                        for j, phases in enumerate(sums):
+                            x = _window(k, source, i, q, j * LANES - behind)
+                            phases[p] += x * w[i, o % group_outputs, tap]
+                outputs = []
+                for j, phases in enumerate(sums):
+                    values = [phase.get() for phase in phases]
+                    # Doing it one way for each vector balances the pipes.
+                    outputs += (
+                        interleave_by_permutes(k, *values) if j and stride == 2 else interleave(k, values)
+                    )
+                sink.write(k, o, q * stride, outputs)
+
+
+def _stretches(k: hx.Builder, vectors: hx.Scalar, most: int, widest: int) -> Iterator[tuple[Index, int]]:
+    """The first frames and widths of pieces that cover `vectors`, which is never over `most`."""
+    if most <= widest:
+        yield 0, most
+        return
+    whole = vectors // widest * widest
+    for vector in k.range(0, whole, widest, peel=False):
+        yield vector * LANES, widest
+    if widest > 1:
+        for vector in k.range(whole, vectors, peel=False):
+            yield vector * LANES, 1
+
+
+def _window(k: hx.Builder, source: Source, channel: Index, t: Index, offset: int) -> hx.Vector:
+    """The frames from `t + offset`, where `t` starts a vector. Windows share their loads and masks."""
+
+    def vector(ahead: int) -> hx.Vector:
+        at = t + ahead * LANES
+        if isinstance(at, int) and not 0 <= at < source.tensor.shape[1]:
+            return k.splat(hx.f32, 0.0)
+        return source.read(k, channel, at, 1)[0]
+
+    ahead, lanes = divmod(offset, LANES)
+    return hx.shift_lanes(vector(ahead), vector(ahead + 1), lanes) if lanes else vector(ahead)
 
 
 @conv_transpose1d.reference(snr_db=110.0)

@@ -55,6 +55,20 @@ def interleave(k: hx.Builder, phases: Sequence[hx.Vector]) -> list[hx.Vector]:
     return [skewed[LANES * j % count] for j in range(count)]
 
 
+def interleave_by_permutes(k: hx.Builder, even: hx.Vector, odd: hx.Vector) -> list[hx.Vector]:
+    """As `hx.interleave`, in more instructions, but in none that takes the pipe of qfloat's adds.
+
+    `vdelta` can spread a vector's low half over alternate lanes if its high half goes backwards between them.
+    """
+    half, last = LANES // 2, LANES - 1
+    spread = [half + (last - lane) // 2 if lane % 2 else lane // 2 for lane in range(LANES)]
+    controls = control_table(k, [spread, [spread[lane ^ 1] for lane in range(LANES)], range(last, -1, -1)])
+    first, second = permute(k, even, controls.vector[0, 0]), permute(k, odd, controls.vector[1, 0])
+    is_odd = k.table(np.arange(LANES, dtype=np.int32) % 2).vector[0] > 0
+    both = k.op.W_vswap_QVV(is_odd, second.bitcast(hx.i32), first.bitcast(hx.i32))
+    return [both.lo.bitcast(even.dtype), permute(k, both.hi.bitcast(even.dtype), controls.vector[2, 0])]
+
+
 def deinterleave(k: hx.Builder, vectors: Sequence[hx.Vector]) -> list[hx.Vector]:
     """The inverse of `interleave`."""
     count = len(vectors)

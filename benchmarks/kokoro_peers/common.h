@@ -1,4 +1,4 @@
-// What conv1d.c and conv_transpose1d.c share. Both follow the register tile of r0sub0.c.
+// What the convolutions share. The dense ones follow the register tile of r0sub0.c.
 #include <hexagon_types.h>
 #include <hvx_hexagon_protos.h>
 

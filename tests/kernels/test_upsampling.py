@@ -110,6 +110,11 @@ def test_the_longest_filters_and_strides(taps, stride):
     check_transposed(300, taps, stride, 9, in_channels=2, out_channels=2)
 
 
+@pytest.mark.parametrize(("frames", "groups"), [(32, 6), (56, 6), (65, 6), (129, 3)])
+def test_groups_at_stride_two_take_one_or_two_vectors_at_a_time(frames, groups):
+    check_transposed(frames, **DEPTHWISE, in_channels=6, out_channels=6, groups=groups)
+
+
 def test_padding_wider_than_the_filter():
     check_transposed(70, 2, 3, 40, in_channels=2, out_channels=2)
 
