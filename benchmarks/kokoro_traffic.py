@@ -11,6 +11,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from unittest import mock
 
 import hvxdsl as hx
 from benchmarks.kokoro import MOST_TRAFFIC, UPSAMPLE_10, Case, Contest
@@ -62,7 +63,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=7681, help="of 128 channels; 256 have a sixth as many")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--no-renewals", action="store_true", help="to see what the figures owe to them")
     arguments = parser.parse_args()
+    if arguments.no_renewals:
+        mock.patch("hvxdsl.kernels.blocks._Passage._renew").start()
     frames, threads = {128: arguments.frames, 256: max(arguments.frames // 6, 1)}, arguments.threads
     types = [heading for name in ("f32", "f16", "w8a16") for heading in (name, "Missed / once")]
     worst = max(
