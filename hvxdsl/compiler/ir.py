@@ -101,7 +101,18 @@ class Op:
     Until lowering, a scalar register argument is a Linear, and so is the address of a load or store.
     """
 
-    __slots__ = ("access", "args", "code", "cycle", "fused", "guard", "lane_bytes", "location", "results")
+    __slots__ = (
+        "_uses",
+        "access",
+        "args",
+        "code",
+        "cycle",
+        "fused",
+        "guard",
+        "lane_bytes",
+        "location",
+        "results",
+    )
 
     def __init__(
         self,
@@ -122,6 +133,7 @@ class Op:
         self.lane_bytes = lane_bytes
         self.cycle = 0  # Its packet, in a loop that is already scheduled.
         self.fused: Form | None = None  # The .cur, .tmp or .new form that the schedule chose.
+        self._uses: tuple[tuple[Argument, ...], list[Value]] = (), []
 
     @property
     def name(self) -> str:
@@ -139,7 +151,10 @@ class Op:
         return self.code in _EFFECTS if isinstance(self.code, Pseudo) else not self.results
 
     def uses(self) -> list[Value]:
-        found = values_in(self.args)
+        # Every pass asks, and few change the arguments.
+        if self._uses[0] is not self.args:
+            self._uses = self.args, values_in(self.args)
+        found = self._uses[1].copy()
         if isinstance(self.code, Pseudo):
             if self.access is not None:
                 found += values_in([self.access.address])
@@ -226,10 +241,16 @@ def values_in(arguments: Iterable[Argument | None]) -> list[Value]:
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        if isinstance(node, Loop):
-            yield from walk(node.body)
+    # Recursion would pass each node up through a generator for every loop around it.
+    unfinished = [iter(nodes)]
+    while unfinished:
+        for node in unfinished[-1]:
+            yield node
+            if isinstance(node, Loop):
+                unfinished.append(iter(node.body))
+                break
+        else:
+            unfinished.pop()
 
 
 def operations(nodes: Iterable[Node]) -> list[Op]:
@@ -245,10 +266,15 @@ def results_of(node: Node) -> tuple[Value, ...]:
 
 
 def defined_in(loop: Loop) -> set[Value]:
-    defined = {value for node in walk(loop.body) for value in results_of(node)}
-    for each in (loop, *loops(loop.body)):
+    defined: set[Value] = set()
+    inner = [loop]
+    for each in inner:
         defined.add(each.counter)
-        defined.update(carried.param for carried in each.carried)
+        defined.update([carried.param for carried in each.carried])
+        for node in each.body:
+            defined.update(results_of(node))
+            if isinstance(node, Loop):
+                inner.append(node)
     return defined
 
 

@@ -40,7 +40,8 @@ class Liveness:
     def _use(self, values: Iterable[Value | Slot], position: int) -> None:
         for value in values:
             start = self.starts[value]
-            self.ends[value] = max(self.ends[value], position)
+            if self.ends[value] < position:
+                self.ends[value] = position
             for entry, outlasting in self._open:
                 if start < entry:
                     outlasting.append(value)
@@ -59,9 +60,11 @@ class Liveness:
                     self.starts[op.results[0]] = position
             for op in step:
                 self.positions[op] = position
-                slots = [each for each in op.args if isinstance(each, Slot)]
-                self._define([slot for slot in slots if slot not in self.starts], position)
-                self._use([*op.uses(), *slots], position)
+                self._use(op.uses(), position)
+                if Slot in map(type, op.args):
+                    slots = [each for each in op.args if isinstance(each, Slot)]
+                    self._define([slot for slot in slots if slot not in self.starts], position)
+                    self._use(slots, position)
 
     def _loop(self, loop: Loop, origin: object, everywhere: bool) -> None:
         entry = self._step(origin)
