@@ -1,7 +1,10 @@
 """`hvx sim` against qemu-hexagon, whole process: `python -m benchmarks.simulator [--runs N] [program ...]`.
 
 Each program repeats its work until the fastest QEMU that is installed needs over 5 s. Times are CPU time,
-the least of a few runs. Our bounds checks and cycle model are on, and the outputs must agree.
+from the run with the median ratio. Our bounds checks and cycle model are on, and the outputs must agree.
+
+Both sides run at once and take turns on one core. On a shared host, whose speed can change by a third from
+one minute to the next, they then meet the same interference.
 """
 
 from __future__ import annotations
@@ -9,12 +12,11 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -54,14 +56,21 @@ def build(name: str, repeat: int, folder: Path) -> str:
     return program
 
 
-def timed(command: Sequence[str], environment: Mapping[str, str] | None = None) -> tuple[float, bytes]:
-    def used() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
+def timed_together(*commands: Sequence[str]) -> list[tuple[float, bytes]]:
+    """Each command's CPU time and output, which must fit a pipe."""
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
+    results = []
+    for process in processes:
+        _, status, usage = os.wait4(process.pid, 0)
+        output = process.communicate()[0]
+        if status:
+            raise SystemExit(f"{process.args!r} failed")
+        results.append((usage.ru_utime + usage.ru_stime, output))
+    return results
 
-    before = used()
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
-    return used() - before, output
+
+def timed(command: Sequence[str]) -> float:
+    return timed_together(command)[0][0]
 
 
 def calibrate(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[list[str], int]:
@@ -69,12 +78,12 @@ def calibrate(name: str, qemus: Sequence[list[str]], folder: Path) -> tuple[list
     repeat = 1
     while True:
         program = build(name, repeat, folder)
-        seconds, qemu = min((timed([*qemu, program])[0], qemu) for qemu in qemus)
+        seconds, qemu = min((timed([*qemu, program]), qemu) for qemu in qemus)
         if seconds > 0.25:
             # QEMU's own translating, or one slow trial, would make the real runs too short.
             repeat = math.ceil(repeat * _TRIAL_SECONDS / seconds)
             program = build(name, repeat, folder)
-            seconds = min(timed([*qemu, program])[0] for _ in range(2))
+            seconds = min(timed([*qemu, program]) for _ in range(2))
             return qemu, math.ceil(repeat * QEMU_SECONDS / seconds)
         if seconds > 0.06:
             qemus = [qemu]
@@ -87,15 +96,18 @@ def measure(
     """The fastest QEMU and its time, then ours with an empty and with a filled translation cache."""
     qemu, repeat = calibrate(name, qemus, folder)
     program = build(name, repeat, folder)
+
+    def ours(cache: str) -> list[str]:
+        return ["env", f"HVXDSL_CACHE={folder / cache}", sys.executable, "-m", "hvxdsl", "sim", program]
+
+    timed(ours(f"{name}-filled"))
     rounds = []
     for run in range(runs):
-        environment = {**os.environ, "HVXDSL_CACHE": str(folder / f"{name}-{run}")}
-        ours = [sys.executable, "-m", "hvxdsl", "sim", program]
-        results = [timed([*qemu, program]), timed(ours, environment), timed(ours, environment)]
+        results = timed_together([*qemu, program], ours(f"{name}-{run}"), ours(f"{name}-filled"))
         if len({output for _, output in results}) != 1:
             raise SystemExit(f"{name}: the outputs differ")
         rounds.append([seconds for seconds, _ in results])
-    theirs, cold, warm = map(min, zip(*rounds, strict=True))
+    theirs, cold, warm = sorted(rounds, key=lambda times: times[0] / times[1])[(runs - 1) // 2]
     version = subprocess.check_output([qemu[0], "--version"], text=True).split()[2]
     return version, theirs, cold, warm
 
@@ -109,6 +121,7 @@ def main() -> int:
     qemus = [[path, *options] for name, options in QEMUS.items() if (path := find(name))]
     if not qemus or not find("clang-22") or set(names) - GOALS.keys():
         raise SystemExit(f"This needs clang-22, ld.lld-22 and qemu-hexagon. The programs: {', '.join(GOALS)}")
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     table = Table("Program", "QEMU", "Its time", "Cold", "Cached", "Ratio, cold", "Goal")
     missed = False
     with tempfile.TemporaryDirectory() as folder:
