@@ -46,6 +46,8 @@ _BATCH_NODES = 200
 _LEAST_NODES = 6
 # A side path may have this many times less heat than a warm node.
 _SIDE_PATH_RARITY = 32
+# Leaving translated code and entering it again makes a path this many times slower than a dispatch alone.
+_DETOUR_COST = 16
 # A hub has this many times the mean heat of the code around it.
 _HUB_HEAT = 8
 # What a region saves on one run of a packet: 1 for each register that the direct tier keeps in memory, up to
@@ -69,6 +71,7 @@ class Optimiser:
         self._links: dict[Node, object] = {}
         self._compiled: set[tuple[frozenset[Node], int]] = set()
         self._in_regions: set[Node] = set()
+        self._translated: set[Node] = set()
         self._gains: dict[Node, int] = {}
         # The direct tier neither counts edges nor models the cache.
         self._may_translate = is_available() and not (options.count_edges or options.cache_model)
@@ -110,6 +113,7 @@ class Optimiser:
         self._links.clear()
         self._compiled.clear()
         self._in_regions.clear()
+        self._translated.clear()
         self._gains.clear()
         self._layout = self._sampler = None
 
@@ -146,14 +150,30 @@ class Optimiser:
                 return []
             self._layout = Layout(self._graph, Checks(self.options.whole_pages, self.options.marks_writes))
             self._sampler = Sampler(self._graph, self.thresholds.sample_period)
-        nodes = self._with_side_paths(chosen, set(warm), len(heat), lambda node: not has_vectors(node))
+        chosen |= set(self._detours()) - warm
+        nodes = self._with_side_paths(chosen, warm | chosen, len(heat), lambda node: not has_vectors(node))
         heats = heat.tolist()
         runs, linked = self._layout.add(sorted(nodes, key=lambda node: (-heats[node.index], node.index)))
         self._members.update((run[0], frozenset(run)) for run in runs)
         translated = [node for run in runs for node in run]
         self.nodes_translated += len(translated)
+        self._translated.update(translated)
         heat[indices(translated + linked)] = 0
         return translated + linked
+
+    def _detours(self) -> Iterator[Node]:
+        """The scalar paths by which translated code is often left."""
+        least, nodes = max(self.thresholds.warm // _DETOUR_COST, 1), self._graph.nodes
+        for index in np.flatnonzero(self._heat >= least).tolist():
+            node = nodes[index]
+            if (
+                node in self._translated
+                or node in self._in_regions
+                or self._translated.isdisjoint(node.sources)
+            ):
+                continue
+            if is_compilable(node) and not has_vectors(node):
+                yield node
 
     def _gain(self, node: Node) -> int:
         if node in self._in_regions or node.plan is None or self._layout is None:

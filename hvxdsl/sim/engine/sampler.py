@@ -18,6 +18,8 @@ from hvxdsl.sim.engine.state import State, Stop
 _BURST_PACKETS = 1024
 # Bursts and reviews thin out as a run goes on: they come when its packets have grown by these shares.
 _BURST_GROWTH, _REVIEW_GROWTH = 512, 3
+# A burst looks at every edge, so much code has longer between bursts.
+_EDGES_PER_PERIOD = 1_000
 # A review takes as long, for each node that it considers, as a thirtieth of this many packets.
 _PACKETS_PER_NODE = 100_000
 # What a region's entry and exit cost, in the units of the gains.
@@ -42,7 +44,8 @@ class Sampler:
     def run(self, thread: State, finished: bool) -> int:
         """As `Graph.run`, beginning with a burst if one is due."""
         period = self._packets - self._last_burst
-        if period < max(self._least_period, self._packets // _BURST_GROWTH):
+        least_period = self._least_period * (1 + len(self._crossings) // _EDGES_PER_PERIOD)
+        if period < max(least_period, self._packets // _BURST_GROWTH):
             return self._graph.run(thread, finished)
         self._last_burst, limit, before = self._packets, thread.packet_limit, self._graph.edge_counts()
         thread.set_long(state.PACKET_LIMIT, min(limit, thread.packets + _BURST_PACKETS))
