@@ -7,8 +7,8 @@ inputs q, q - 1... So each of the `stride` phases is a short ordinary convolutio
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from hvxdsl.kernels.checks import (
 from hvxdsl.kernels.convolution import MAX_PHASES, TILES, Convolver
 from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, bands, clear_tail, prefetch_frames
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, interleave, interleave_by_permutes
-from hvxdsl.kernels.parts import Part
+from hvxdsl.kernels.parts import Part, stretches
 from hvxdsl.kernels.phases import PERMUTED_PHASES, write_interleaved
 from hvxdsl.kernels.tiles import GROUP, Filter
 
@@ -130,8 +130,8 @@ class _Dense:
     def _of_taps(self) -> Filter:
         in_channels, rows = self.w.shape[0], math.prod(self.w.shape[1:])
         flat = self.w.view((in_channels * rows,))
-        conv = Filter(rows, in_channels, 1, 0, 1, lambda row, i, _: flat[i * rows + row], None)
-        return replace(conv, is_transposed=True, matrix=None if rows % GROUP else flat)
+        shape, matrix = (rows, in_channels, 1, 0, 1), None if rows % GROUP else flat
+        return Filter(*shape, lambda row, i, _: flat[i * rows + row], None, is_transposed=True, matrix=matrix)
 
     def _by_taps(self, conv: Filter) -> None:
         """Each row is one tap's product, and a phase adds up its own.
@@ -186,15 +186,14 @@ def _grouped(
     group_inputs = in_channels * group_outputs // out_channels
     # Two vectors of time share each broadcast of a weight, if there are registers for both.
     widest = 2 if max(stride, taps) <= _TWO_VECTOR_TAPS else 1
-    vectors, most = (
-        (length + stride * LANES - 1) // (stride * LANES),
-        ceil_div(sink.tensor.shape[1], stride * LANES),
-    )
+    vectors = (length + stride * LANES - 1) // (stride * LANES)
+    most = ceil_div(sink.tensor.shape[1], stride * LANES)
     lines = min(widest, most) * (stride + ceil_div(4 * group_inputs, group_outputs))
     for band in bands(k, out_channels, lines):
         first, last = (o // group_outputs for o in (band.first, band.stop - 1))
         inputs = Part(first, last + 1 - first, band.most).times(group_inputs)
-        for q, width in _stretches(k, vectors, most, widest):
+        for vector, width in [(0, most)] if most <= widest else stretches(k, vectors, widest):
+            q = vector * LANES
             prefetch_frames(k, source.tensor, inputs, q + width * LANES, width * LANES)
             for o in band.each(k):
                 sums = [[k.var(hx.f32, b[o]) for _ in range(stride)] for _ in range(width)]
@@ -213,19 +212,6 @@ def _grouped(
                         interleave_by_permutes(k, *values) if j and stride == 2 else interleave(k, values)
                     )
                 sink.write(k, o, q * stride, outputs)
-
-
-def _stretches(k: hx.Builder, vectors: hx.Scalar, most: int, widest: int) -> Iterator[tuple[Index, int]]:
-    """The first frames and widths of pieces that cover `vectors`, which is never over `most`."""
-    if most <= widest:
-        yield 0, most
-        return
-    whole = vectors // widest * widest
-    for vector in k.range(0, whole, widest, peel=False):
-        yield vector * LANES, widest
-    if widest > 1:
-        for vector in k.range(whole, vectors, peel=False):
-            yield vector * LANES, 1
 
 
 def _window(k: hx.Builder, source: Source, channel: Index, t: Index, offset: int) -> hx.Vector:

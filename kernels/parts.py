@@ -70,3 +70,14 @@ def even_size(total: int, most: int) -> int:
 def starts(k: hx.Builder, stop: hx.Scalar, step: int, capacity: int) -> Iterable[Index]:
     """`k.range(0, stop, step)`, or just 0 if one step covers the most that `stop` can be."""
     return [0] if step >= capacity else k.range(0, stop, step, peel=False)
+
+
+def stretches(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[tuple[Index, int]]:
+    """Loops on the DSP over `vectors`, `width` at a time and then singly. It gives each start and width."""
+    whole: Index = 0
+    if width > 1:
+        whole = vectors // width * width
+        for vector in k.range(0, whole, width, peel=False):
+            yield vector, width
+    for vector in k.range(whole, vectors, peel=False):
+        yield vector, 1

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import hvxdsl as hx
 from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
-from hvxdsl.kernels.parts import Part
+from hvxdsl.kernels.parts import Part, stretches
 
 GROUP = 8  # Output channels whose weights are packed together.
 ROWS = 4  # Output channels in a register tile.
@@ -99,14 +99,12 @@ class Tile:
 
 def tiles(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[Tile]:
     """Loops on the DSP that cover a group with tiles `width` vectors wide, and the rest with tall ones."""
-    whole: Index = 0
-    if width > 1:
-        whole = vectors // width * width
-        for vector in k.range(0, whole, width, peel=False):
+    for vector, count in stretches(k, vectors, width):
+        if count == 1:
+            yield Tile(list(range(GROUP)), [vector * LANES])
+        else:
             for row in k.range(0, GROUP, ROWS, peel=False):
-                yield Tile([row + r for r in range(ROWS)], [(vector + j) * LANES for j in range(width)])
-    for vector in k.range(whole, vectors, peel=False):
-        yield Tile(list(range(GROUP)), [vector * LANES])
+                yield Tile([row + r for r in range(ROWS)], [(vector + j) * LANES for j in range(count)])
 
 
 class Sums:

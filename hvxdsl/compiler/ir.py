@@ -266,15 +266,12 @@ def results_of(node: Node) -> tuple[Value, ...]:
 
 
 def defined_in(loop: Loop) -> set[Value]:
-    defined: set[Value] = set()
-    inner = [loop]
-    for each in inner:
-        defined.add(each.counter)
-        defined.update([carried.param for carried in each.carried])
-        for node in each.body:
-            defined.update(results_of(node))
-            if isinstance(node, Loop):
-                inner.append(node)
+    nodes = list(walk(loop.body))
+    defined = {value for node in nodes for value in results_of(node)}
+    for each in (loop, *nodes):
+        if isinstance(each, Loop):
+            defined.add(each.counter)
+            defined.update(carried.param for carried in each.carried)
     return defined
 
 

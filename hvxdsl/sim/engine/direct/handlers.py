@@ -62,7 +62,8 @@ def install(recipe: Recipe, record_bytes: int) -> int:
     effects = recipe.follow(map(terms.argument, range(len(recipe.bindings))))
     _record_branches(effects)
     body, faults = translate(
-        effects,
+        effects.accesses,
+        effects.requirements,
         effects.puts.values(),
         Checks(whole_pages=False, marks_writes=True),
         False,

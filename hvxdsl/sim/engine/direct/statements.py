@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hvxdsl.sim import memory
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.direct import bounds, terms, x86
-from hvxdsl.sim.engine.direct.effects import Access, Effects, IndirectError, Put, Requirement
+from hvxdsl.sim.engine.direct.effects import Access, IndirectError, Put, Requirement
 from hvxdsl.sim.engine.direct.registers import TEMPORARIES, at_offset, home
 from hvxdsl.sim.engine.direct.selection import Selector
 from hvxdsl.sim.engine.direct.terms import Term
@@ -148,23 +148,24 @@ def _stores(access: Access, value: Term) -> list[_Write]:
 
 
 def translate(
-    effects: Effects,
+    accesses: Iterable[Access],
+    requirements: Iterable[Requirement],
     puts: Iterable[Put],
     checks: Checks,
     is_checked: bool,
     temporaries: tuple[int, ...] = TEMPORARIES,
 ) -> StepCode:
-    """`puts` stand for the effects' own. If `is_checked`, the step's span has passed its check."""
+    """If `is_checked`, the step's span has passed its check."""
     selector = _StepSelector(checks, temporaries)
     writes = [_put(*put) for put in puts]
-    for access in effects.accesses:
+    for access in accesses:
         if is_checked:
             selector.pin_address(access.address, True)
         else:
             selector.check(access)
         if access.value is not None:
             writes += _stores(access, access.value)
-    for requirement in effects.requirements:
+    for requirement in requirements:
         selector.require(requirement)
     selector.hold_shared(write.value for write in writes)
     selector.write_all(writes)

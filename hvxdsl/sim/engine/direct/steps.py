@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hvxdsl.sim.engine.direct import terms
-from hvxdsl.sim.engine.direct.effects import ALWAYS, Access, Effects, IndirectError, Put, Requirement
+from hvxdsl.sim.engine.direct.effects import ALWAYS, Effects, IndirectError, Put
 from hvxdsl.sim.engine.direct.statements import Checks, StepCode, translate
 from hvxdsl.sim.engine.plan import Step
 
@@ -39,13 +39,5 @@ def step_code(step: Step, puts: tuple[Put, ...], checks: Checks, is_checked: boo
     return _code(tuple(effects.accesses), tuple(effects.requirements), puts, checks, is_checked)
 
 
-@lru_cache(maxsize=1 << 14)
-def _code(
-    accesses: tuple[Access, ...],
-    requirements: tuple[Requirement, ...],
-    puts: tuple[Put, ...],
-    checks: Checks,
-    is_checked: bool,
-) -> StepCode:
-    """Steps that differ only in where they jump share it."""
-    return translate(Effects([*accesses], requirements=[*requirements]), puts, checks, is_checked)
+# Steps that differ only in where they jump share their code.
+_code = lru_cache(maxsize=1 << 14)(translate)
