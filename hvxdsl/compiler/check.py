@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import permutations
 
-from hvxdsl.compiler.dependences import may_overlap
-from hvxdsl.compiler.ir import (
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import (
     Access,
     Buffer,
     Loop,
@@ -24,8 +24,8 @@ from hvxdsl.compiler.ir import (
     layout,
     operations,
 )
-from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.compiler.liveness import packets_and_loops
+from hvxdsl.compiler.packets.dependences import may_overlap
+from hvxdsl.compiler.registers.liveness import packets_and_loops
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Form
 

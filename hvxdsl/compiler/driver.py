@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from hvxdsl.compiler.allocate import Failure, allocate
 from hvxdsl.compiler.check import check_memory_order, check_registers
-from hvxdsl.compiler.cleanup import remove_dead_code, sink_sources
-from hvxdsl.compiler.coalesce import coalesce
-from hvxdsl.compiler.control import add_loop_control
 from hvxdsl.compiler.emit import Allocated
-from hvxdsl.compiler.floats import place_conversions
-from hvxdsl.compiler.frame import MOST_FRAME_BYTES, Frame
-from hvxdsl.compiler.ir import Buffer, Loop, Node, Op, Procedure, layout, operations
-from hvxdsl.compiler.limits import Limits
-from hvxdsl.compiler.linear import Value
-from hvxdsl.compiler.lower import lower
-from hvxdsl.compiler.machine import MachineWriter
-from hvxdsl.compiler.peel import peel_loops
-from hvxdsl.compiler.pipeline import pipeline_loops
-from hvxdsl.compiler.schedule import schedule_blocks, schedule_sequentially
-from hvxdsl.compiler.spill import spill
-from hvxdsl.compiler.threads import outline_threads
+from hvxdsl.compiler.ir.linear import Value
+from hvxdsl.compiler.ir.machine import MachineWriter
+from hvxdsl.compiler.ir.nodes import Buffer, Loop, Node, Op, Procedure, layout, operations
+from hvxdsl.compiler.ir.registers import Limits
+from hvxdsl.compiler.passes.cleanup import remove_dead_code, sink_sources
+from hvxdsl.compiler.passes.control import add_loop_control
+from hvxdsl.compiler.passes.floats import place_conversions
+from hvxdsl.compiler.passes.lower import lower
+from hvxdsl.compiler.passes.peel import peel_loops
+from hvxdsl.compiler.passes.threads import outline_threads
+from hvxdsl.compiler.pipeline.loops import pipeline_loops
+from hvxdsl.compiler.registers.allocate import Failure, allocate
+from hvxdsl.compiler.registers.coalesce import coalesce
+from hvxdsl.compiler.registers.frame import MOST_FRAME_BYTES, Frame
+from hvxdsl.compiler.registers.schedule import schedule_blocks, schedule_sequentially
+from hvxdsl.compiler.registers.spill import spill
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.isa import Form
 from hvxdsl.skel import THREAD_AREA_BYTES, Options

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hvxdsl.asm import fits
-from hvxdsl.compiler.frame import SAVE_AREA_BYTES, Frame
-from hvxdsl.compiler.ir import (
+from hvxdsl.compiler.ir.linear import Value
+from hvxdsl.compiler.ir.nodes import (
     VECTOR_BYTES,
     Argument,
     Buffer,
@@ -21,10 +21,10 @@ from hvxdsl.compiler.ir import (
     layout,
     operations,
 )
-from hvxdsl.compiler.limits import CALLEE_SAVED
-from hvxdsl.compiler.linear import Value
-from hvxdsl.compiler.liveness import packets_and_loops
-from hvxdsl.compiler.resources import item_of
+from hvxdsl.compiler.ir.registers import CALLEE_SAVED
+from hvxdsl.compiler.packets.resources import item_of
+from hvxdsl.compiler.registers.frame import SAVE_AREA_BYTES, Frame
+from hvxdsl.compiler.registers.liveness import packets_and_loops
 from hvxdsl.encoders import Function
 from hvxdsl.errors import Location
 from hvxdsl.isa import Instruction, Label

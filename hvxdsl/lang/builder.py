@@ -10,9 +10,9 @@ from typing import Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hvxdsl.compiler.ir import Access, Guard, Op, Pseudo
-from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.compiler.writer import Writer
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
+from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.elf.signature import TensorSpec
 from hvxdsl.errors import user_location
 from hvxdsl.lang import vector_ops

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from types import TracebackType
 
-from hvxdsl.compiler.ir import Kind, Loop
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Kind, Loop
 from hvxdsl.errors import Location, user_location
 from hvxdsl.lang.bytecode import current_operation
 from hvxdsl.lang.rebinding import Watch

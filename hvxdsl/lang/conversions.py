@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hvxdsl.compiler.linear import Linear
+from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.lang import scalar_ops
 from hvxdsl.lang.functions import minimum, normalise, where
 from hvxdsl.lang.recorder import mistake

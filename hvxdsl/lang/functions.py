@@ -6,8 +6,8 @@ import builtins
 import numbers
 from typing import Any
 
-from hvxdsl.compiler.ir import Pseudo
-from hvxdsl.compiler.linear import Linear
+from hvxdsl.compiler.ir.linear import Linear
+from hvxdsl.compiler.ir.nodes import Pseudo
 from hvxdsl.lang import vector_ops
 from hvxdsl.lang.recorder import mistake
 from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hvxdsl.asm.features import unsupported
-from hvxdsl.compiler.ir import Argument, layout
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Argument, layout
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Alias, Form, Operand, Spelling, expand, table
 from hvxdsl.isa.instruction import check_values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hvxdsl.compiler.ir import VECTOR_BYTES, Buffer
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES, TensorSpec, Variant
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.lang.recorder import mistake

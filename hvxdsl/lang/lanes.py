@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hvxdsl.compiler.ir import VECTOR_BYTES
-from hvxdsl.compiler.linear import Linear
+from hvxdsl.compiler.ir.linear import Linear
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES
 from hvxdsl.lang.functions import normalise
 from hvxdsl.lang.recorder import mistake
 from hvxdsl.lang.types import f16, f32

@@ -6,9 +6,9 @@ import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hvxdsl.compiler.ir import Carried, Kind, Loop, Node, Op
-from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.compiler.writer import Writer
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op
+from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.isa import Target
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from hvxdsl.compiler.linear import INT_MAX, INT_MIN, Linear, Value
-from hvxdsl.compiler.writer import Writer
+from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
+from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.lang.types import DType, integer_limits, u32
 
 _SIGN = Linear(INT_MIN)

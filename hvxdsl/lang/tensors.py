@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hvxdsl.compiler.ir import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
 from hvxdsl.lang.lanes import interleave, shift_lanes
 from hvxdsl.lang.recorder import Recorder, Traced, mistake
 from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes

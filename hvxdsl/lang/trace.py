@@ -9,7 +9,7 @@ from typing import Any
 from hvxdsl.collector import collector_paused
 from hvxdsl.compiler.driver import compile_procedure, split_procedures
 from hvxdsl.compiler.emit import emit_procedures
-from hvxdsl.compiler.ir import Procedure
+from hvxdsl.compiler.ir.nodes import Procedure
 from hvxdsl.elf.signature import Variant
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.lang.builder import Builder

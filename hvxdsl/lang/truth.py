@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar, cast, overload
 
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.lang.recorder import Recorder, Traced, mistake
 from hvxdsl.lang.types import DType, f32
 

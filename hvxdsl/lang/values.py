@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Union, cast
 
 import numpy as np
 
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.lang import scalar_ops, vector_ops
 from hvxdsl.lang.operators import Arithmetic, Comparison
 from hvxdsl.lang.recorder import Part, Recorder, Traced, mistake

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from hvxdsl.compiler.ir import Op, Pseudo
-from hvxdsl.compiler.linear import Linear, Value
-from hvxdsl.compiler.writer import Writer
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Op, Pseudo
+from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.lang.recorder import Part
 from hvxdsl.lang.types import DType, integer_type, plain_type
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from hvxdsl.compiler.ir import Pseudo
-from hvxdsl.compiler.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Pseudo
 from hvxdsl.lang import vector_ops
 from hvxdsl.lang.functions import clip, maximum, minimum
 from hvxdsl.lang.lanes import deinterleave

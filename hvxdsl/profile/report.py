@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hvxdsl.asm import DecodedPacket
-from hvxdsl.compiler.resources import resource_bound
+from hvxdsl.compiler.packets.resources import resource_bound
 from hvxdsl.errors import Location
 from hvxdsl.files import write_file
 from hvxdsl.profile.flow import Flow, FlowLoop

@@ -3,8 +3,9 @@
 import pytest
 
 import hvxdsl as hx
-from hvxdsl.compiler import dependences, liveness
 from hvxdsl.compiler.check import ScheduleError
+from hvxdsl.compiler.packets import dependences
+from hvxdsl.compiler.registers import liveness
 
 
 @hx.kernel

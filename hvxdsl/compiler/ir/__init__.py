@@ -1,0 +1,1 @@
+"""The intermediate form, and the writers that build and copy it."""

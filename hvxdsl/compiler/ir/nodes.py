@@ -1,0 +1,333 @@
+"""The intermediate form: operations in SSA, nested in loops and branches."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.elf.signature import VECTOR_BYTES as VECTOR_BYTES
+from hvxdsl.errors import Location
+from hvxdsl.isa import Form, Operand, table
+
+
+class Pseudo(enum.Enum):
+    """Operations that are no instruction. The comments give the arguments."""
+
+    VALID = enum.auto()  # The predicate of the lanes that its guard admits.
+    LOAD = enum.auto()
+    STORE = enum.auto()  # value, and perhaps a predicate
+    PREFETCH = enum.auto()  # the two words of the descriptor
+    ADD = enum.auto()  # a, b: floats in whichever representation suits
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    WIDENING_MULTIPLY = enum.auto()  # a, b: f16
+    WIDEN = enum.auto()  # a: f16
+    NARROW = enum.auto()  # even, odd: f32
+    TO_IEEE = enum.auto()  # a
+    TO_QFLOAT = enum.auto()  # a
+    SPILL = enum.auto()  # value, slot
+    RELOAD = enum.auto()  # slot
+    ENTRY = enum.auto()  # Gives the address of the call's arguments, and the thread's share.
+    REQUIRE = enum.auto()  # predicate: refuse the call unless it holds
+    FORK = enum.auto()  # procedure, arguments, thread area
+
+
+# Nothing is scheduled across these.
+BARRIERS = frozenset({Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.FORK})
+_EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.SPILL}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that overlaps no other buffer: an argument, a part of the workspace, a table or the frame."""
+
+    name: str
+    size: int
+    writable: bool
+    argument: int | None = None  # Its place among the call's arguments.
+    offset: int = 0
+    per_thread: bool = False
+    content: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    """The bytes that an operation touches. Without an address, any in the buffer."""
+
+    buffer: Buffer
+    address: Linear | None
+    size: int
+    is_store: bool = False
+    aligned: bool = True
+    signed: bool = False
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Admits the lanes with 0 <= index + lane < limit."""
+
+    index: Linear
+    limit: Linear
+    lane_bytes: int
+
+    @property
+    def slacks(self) -> tuple[Linear, Linear]:
+        """Every lane is admitted when neither is negative."""
+        return self.index, self.limit - self.index - VECTOR_BYTES // self.lane_bytes
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A register that is not allocated. With no number, the one that the operation writes."""
+
+    number: int | None
+
+
+STACK, FRAME, ANYTHING = Fixed(29), Fixed(30), Fixed(None)
+
+
+class Slot:
+    """A place on the stack, for one spilled register."""
+
+    __slots__ = ()
+
+
+class Op:
+    """One operation. An instruction has an argument for each immediate and each register that it reads.
+
+    Until lowering, a scalar register argument is a Linear, and so is the address of a load or store.
+    """
+
+    __slots__ = (
+        "_uses",
+        "access",
+        "args",
+        "code",
+        "cycle",
+        "fused",
+        "guard",
+        "lane_bytes",
+        "location",
+        "results",
+    )
+
+    def __init__(
+        self,
+        code: Form | Pseudo,
+        results: tuple[Value, ...],
+        args: tuple[Argument, ...],
+        location: Location | None,
+        access: Access | None = None,
+        guard: Guard | None = None,
+        lane_bytes: int = 0,
+    ) -> None:
+        self.code = code
+        self.results = results
+        self.args = args
+        self.location = location
+        self.access = access
+        self.guard = guard
+        self.lane_bytes = lane_bytes
+        self.cycle = 0  # Its packet, in a loop that is already scheduled.
+        self.fused: Form | None = None  # The .cur, .tmp or .new form that the schedule chose.
+        self._uses: tuple[tuple[Argument, ...], list[Value]] = (), []
+
+    @property
+    def name(self) -> str:
+        return self.code.name
+
+    @property
+    def form(self) -> Form:
+        assert isinstance(self.code, Form), self.code
+        return self.code
+
+    @property
+    def has_effect(self) -> bool:
+        if self.access is not None and self.access.is_store:
+            return True
+        return self.code in _EFFECTS if isinstance(self.code, Pseudo) else not self.results
+
+    def uses(self) -> list[Value]:
+        # Every pass asks, and few change the arguments.
+        if self._uses[0] is not self.args:
+            self._uses = self.args, values_in(self.args)
+        found = self._uses[1].copy()
+        if isinstance(self.code, Pseudo):
+            if self.access is not None:
+                found += values_in([self.access.address])
+            if self.guard is not None:
+                found += values_in([self.guard.index, self.guard.limit])
+        return found
+
+    def value(self, index: int) -> Value:
+        """An argument that is known to be a register."""
+        argument = self.args[index]
+        assert isinstance(argument, Value), self
+        return argument
+
+    def __repr__(self) -> str:
+        return f"{list(self.results)} = {self.name}{list(self.args)}"
+
+
+@dataclass(eq=False)
+class Carried:
+    """`param` is `init` in the first iteration and `next` of the one before in the others."""
+
+    init: Value | Linear | None
+    param: Value
+    next: Value | Linear
+    result: Value
+
+
+class Kind(enum.Enum):
+    LOOP = enum.auto()
+    BRANCH = enum.auto()  # Runs once if its condition holds.
+    PARALLEL = enum.auto()  # Runs once in each thread.
+
+
+@dataclass(eq=False)
+class Loop:
+    """A body that runs `trips` times, with `counter` counting from 0."""
+
+    kind: Kind
+    counter: Value
+    trips: Linear
+    location: Location | None
+    body: list[Node] = field(default_factory=list)
+    carried: list[Carried] = field(default_factory=list)
+    condition: Value | None = None  # The whole loop is skipped unless this holds.
+    level: int | None = None  # The hardware loop that repeats it.
+    again: Value | None = None  # Repeats the body, where no hardware loop is left.
+    shared: bool = False  # Its iterations are divided among the threads.
+    peel: bool = True
+    cold: bool = False  # A remainder, not worth pipelining.
+    scheduled: bool = False  # Its operations have their cycles.
+    iterations: int = 1  # The source's iterations in one trip.
+    origin: object = field(default_factory=object)  # Shared by all its copies.
+
+    @property
+    def is_innermost(self) -> bool:
+        """Whether it repeats one block of straight-line code."""
+        straight = all(isinstance(node, Op) and node.code not in BARRIERS for node in self.body)
+        return straight and self.kind is Kind.LOOP
+
+    def entry_uses(self) -> list[Value]:
+        return values_in([self.trips, self.condition, *(each.init for each in self.carried)])
+
+    def exit_uses(self) -> list[Value]:
+        return values_in([self.again, *(each.next for each in self.carried)])
+
+
+@dataclass(eq=False)
+class Procedure:
+    body: list[Node]
+
+
+Node = Op | Loop
+Argument = Value | Linear | int | Fixed | Slot | Buffer | Procedure
+
+
+def values_in(arguments: Iterable[Argument | None]) -> list[Value]:
+    found: list[Value] = []
+    for argument in arguments:
+        if isinstance(argument, Value):
+            found.append(argument)
+        elif isinstance(argument, Linear):
+            found += argument.terms
+    return found
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    # Recursion would pass each node up through a generator for every loop around it.
+    unfinished = [iter(nodes)]
+    while unfinished:
+        for node in unfinished[-1]:
+            yield node
+            if isinstance(node, Loop):
+                unfinished.append(iter(node.body))
+                break
+        else:
+            unfinished.pop()
+
+
+def operations(nodes: Iterable[Node]) -> list[Op]:
+    return [node for node in walk(nodes) if isinstance(node, Op)]
+
+
+def loops(nodes: Iterable[Node]) -> list[Loop]:
+    return [node for node in walk(nodes) if isinstance(node, Loop)]
+
+
+def results_of(node: Node) -> tuple[Value, ...]:
+    return node.results if isinstance(node, Op) else tuple(each.result for each in node.carried)
+
+
+def defined_in(loop: Loop) -> set[Value]:
+    nodes = list(walk(loop.body))
+    defined = {value for node in nodes for value in results_of(node)}
+    for each in (loop, *nodes):
+        if isinstance(each, Loop):
+            defined.add(each.counter)
+            defined.update(carried.param for carried in each.carried)
+    return defined
+
+
+def free_values(loop: Loop) -> list[Value]:
+    """The values from outside that the body reads."""
+    used = loop.exit_uses()
+    for node in walk(loop.body):
+        used += node.uses() if isinstance(node, Op) else node.entry_uses() + node.exit_uses()
+    defined = defined_in(loop)
+    return [value for value in dict.fromkeys(used) if value not in defined]
+
+
+def uses_of(node: Node) -> list[Value]:
+    return node.uses() if isinstance(node, Op) else node.entry_uses() + free_values(node)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a form's operands line up with an operation's arguments and results."""
+
+    args: tuple[Operand, ...]
+    results: tuple[Operand, ...]
+    ties: tuple[tuple[int, int], ...]  # An argument and the result that overwrites it.
+    arg_pairs: tuple[int, ...]  # The low half of each register pair.
+    result_pairs: tuple[int, ...]
+    restricted: tuple[int, ...]  # The arguments that only some scalar registers can hold.
+
+
+@cache
+def layout(form: Form) -> Layout:
+    args: list[Operand] = []
+    results: list[Operand] = []
+    ties: list[tuple[int, int]] = []
+    arg_pairs, result_pairs = [], []
+    for operand in form.operands:
+        if operand.read and operand.written:
+            ties += [(len(args) + half, len(results) + half) for half in range(operand.width)]
+        if operand.read or operand.file is None:
+            arg_pairs += [len(args)] * (operand.width == 2)
+            args += [operand] * operand.width
+        if operand.written:
+            result_pairs += [len(results)] * (operand.width == 2)
+            results += [operand] * operand.width
+    restricted = [
+        at for at, each in enumerate(args) if each.file == "R" and len(each.choices) * each.width < 32
+    ]
+    return Layout(
+        tuple(args), tuple(results), tuple(ties), tuple(arg_pairs), tuple(result_pairs), tuple(restricted)
+    )
+
+
+def form_named(name: str) -> Form:
+    return table().forms[name]
+
+
+def qfloat_result(form: Form) -> int:
+    """The lane size of the form's result if that is qfloat, else 0."""
+    destination = form.syntax.partition("=")[0]
+    return 4 if ".qf32" in destination else 2 if ".qf16" in destination else 0

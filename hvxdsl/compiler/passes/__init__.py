@@ -1,0 +1,1 @@
+"""Rewrites of a whole procedure, from the recorded operations down to instructions."""

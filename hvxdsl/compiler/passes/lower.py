@@ -1,0 +1,213 @@
+"""From loads, stores and guards to instructions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Buffer, Carried, Guard, Loop, Node, Op, Pseudo
+from hvxdsl.compiler.passes.addressing import Streamed, address_with, offset_range, step_pointers
+from hvxdsl.compiler.passes.hoisting import HoistingWriter
+from hvxdsl.skel.abi import ARGUMENT_BYTES
+
+# A short loop would not repay the loads before it, and many carried vectors would crowd the registers.
+_FEWEST_SLIDES, _MOST_CARRIED_LOADS = 8, 9
+
+
+def lower(nodes: list[Node], *, optimise: bool) -> list[Node]:
+    return _Lowerer(optimise).run(nodes)
+
+
+class _Lowerer(HoistingWriter):
+    def __init__(self, optimise: bool) -> None:
+        super().__init__(optimise)
+        self.argument_array = Buffer("arguments", 256 * ARGUMENT_BYTES, writable=False)
+        self.entry: tuple[Value, ...] = ()
+        self.zeros: set[Value] = set()
+        self.masks: dict[Value, Value] = {}  # Vectors that are zero wherever a predicate is false.
+        # Addresses keep speaking of a loop's counter, for the dependence tests. This register holds it.
+        self.counters: dict[Value, Value] = {}
+        self.streamed: list[Streamed] | None = None  # A list while inside an innermost loop.
+
+    def in_register(self, expression: Linear | Value) -> Value:
+        if isinstance(expression, Linear):
+            expression = expression.substitute(self.counters)
+        return super().in_register(expression)
+
+    def visit_loop(self, loop: Loop) -> None:
+        shell = self.shell(loop)
+        shell.trips = shell.trips.substitute(self.counters)
+        count = self.counters[shell.counter] = shell.counter.twin()
+        zero = self.in_register(Linear(0))
+        inits = [None if each is None else self.in_register(each) for each in self.initial_values(loop)]
+        params = [each.param.twin() for each in loop.carried]
+        self.streamed = [] if self.optimise and loop.is_innermost else None
+        with self.entering(shell, loop):
+            self.depths.update(dict.fromkeys([count, *params], self.depth))
+            following = self.iteration(loop, Linear.of(shell.counter), params)
+            for init, param, after in zip(inits, params, following, strict=True):
+                assert after is not None
+                shell.carried.append(Carried(init, param, self.in_register(after), param.twin()))
+            if self.streamed:
+                step_pointers(self, self.levels[-2].nodes, shell, self.reuse_loads(shell, self.streamed))
+            shell.carried.append(Carried(zero, count, self.apply("A2_addi", count, 1), Value("R")))
+        self.streamed = None
+        self.bind(
+            (each.result for each in loop.carried), (each.result for each in shell.carried[: len(params)])
+        )
+
+    def reuse_loads(self, loop: Loop, streamed: list[Streamed]) -> list[Streamed]:
+        """Carry a vector that the iteration before has loaded, as a sliding window does. Return the rest."""
+        stored = self.levels[-1].stored
+        loads = {
+            (each.start, each.stride): each
+            for each in streamed
+            if each.op.access and each.op.access.size == VECTOR_BYTES and each.op.results
+            if stored is not None and each.op.access.buffer not in stored
+        }
+        repeated = [each for (start, stride), each in loads.items() if (start + stride, stride) in loads]
+        self.streamed = None
+        if loop.counter.high < _FEWEST_SLIDES or len(repeated) > _MOST_CARRIED_LOADS:
+            return streamed
+        carried = []
+        for each in repeated:
+            access = each.op.access
+            assert access is not None and access.address is not None
+            first = replace(access, address=access.address.without(loop.counter))
+            if self.safe_depth(first) < self.depth:
+                (init,) = self.touch(Op(Pseudo.LOAD, (Value("V"),), (), each.op.location, first))
+                following = loads[each.start + each.stride, each.stride].op.results[0]
+                loop.carried.append(Carried(init, each.op.results[0], following, Value("V")))
+                loop.body.remove(each.op)
+                carried.append(each)
+        return [each for each in streamed if each not in carried]
+
+    def visit_op(self, op: Op) -> None:
+        new = self.copy(op)
+        results: tuple[Value, ...] = ()
+        match op.code:
+            case Pseudo.ENTRY:
+                results = self.entry = self.add(new)
+            case Pseudo.TO_QFLOAT:
+                results = (new.value(0),)
+            case Pseudo.VALID:
+                assert new.guard is not None
+                results = (self.admitted(new.guard),)
+            case Pseudo.LOAD:
+                results = (self.load(new),)
+            case Pseudo.STORE:
+                self.store(new)
+            case Pseudo.PREFETCH:
+                assert new.access is not None and new.access.address is not None
+                start = self.clamp(new.access.address, 0, new.access.buffer.size - 1)
+                self.instruction("Y5_l2fetch", self.base(new.access.buffer) + start, *new.args)
+            case Pseudo.FORK:
+                procedure, area = new.args
+                assert isinstance(area, Buffer)
+                self.add(Op(Pseudo.FORK, (), (procedure, self.entry[0], self.base(area)), op.location))
+            case _ if op.name == "V6_vmux" and new.args[2] in self.zeros:
+                results = (self.masked(new.value(0), new.value(1)),)
+            case _ if op.name == "V6_vmux" and new.args[1] in self.zeros:
+                results = (self.apply("V6_vandvnqv", new.args[0], new.args[2]),)
+            case _:
+                is_zero = op.name == "V6_lvsplatw" and new.args == (Linear(0),)
+                results = self.add(new)
+                self.zeros.update(results if is_zero else ())
+        self.bind(op.results, results)
+
+    def base(self, buffer: Buffer) -> Linear:
+        if buffer.argument is None:
+            return Linear.of(self.apply("C4_addipc", buffer))
+        arguments, share = self.entry
+        offset = buffer.argument * ARGUMENT_BYTES
+        access = Access(self.argument_array, Linear(offset), 4)
+        (pointer,) = self.instruction("L2_loadri_io", arguments, offset, access=access)
+        return Linear.of(pointer) + Linear.of(share) * (buffer.size * buffer.per_thread) + buffer.offset
+
+    def prefix(self, count: Linear) -> Value:
+        """The predicate of the first `count` bytes."""
+        count = self.clamp(count, 0, VECTOR_BYTES)
+        low, high = count.bounds
+        # Both instructions see only seven bits: one cannot give every byte, and the other cannot give none.
+        if low > 0:
+            return self.apply("V6_pred_scalar2v2", count)
+        some = self.apply("V6_pred_scalar2", count)
+        if high < VECTOR_BYTES:
+            return some
+        return self.apply("V6_vandvrt_acc", some, self.apply("V6_lvsplatb", count), Linear(0x8080_8080))
+
+    def admitted(self, guard: Guard) -> Value:
+        lanes = VECTOR_BYTES // guard.lane_bytes
+        below = self.prefix(self.clamp(guard.limit - guard.index, 0, lanes) * guard.lane_bytes)
+        if guard.index.extremes[0] >= 0:
+            return below
+        return self.apply(
+            "V6_pred_and_n", below, self.prefix(self.clamp(-guard.index, 0, lanes) * guard.lane_bytes)
+        )
+
+    def load(self, op: Op) -> Value:
+        access = op.access
+        assert access is not None and access.address is not None
+        if op.guard is None:
+            return self.touch(op)[0]
+        admitted, op.guard = self.admitted(op.guard), None
+        inside = self.contained(access)
+        op.access = replace(access, address=inside)
+        (loaded,) = self.touch(op)
+        if not access.aligned and inside != access.address:
+            loaded = self.apply("V6_vror", loaded, access.address - inside)
+        return self.masked(admitted, loaded)
+
+    def masked(self, predicate: Value, vector: Value) -> Value:
+        if self.masks.get(vector) is not predicate:
+            vector = self.apply("V6_vandvqv", predicate, vector)
+            self.masks[vector] = predicate
+        return vector
+
+    def contained(self, access: Access) -> Linear:
+        """The nearest address at which the whole vector lies in the buffer."""
+        assert access.address is not None
+        last = max(access.buffer.size - VECTOR_BYTES, 0)
+        return self.clamp(access.address, 0, last + -last % VECTOR_BYTES if access.aligned else last)
+
+    def store(self, op: Op) -> None:
+        access = op.access
+        assert access is not None and access.address is not None
+        address = access.address
+        value, *chosen = op.args
+        if op.guard is not None:
+            admitted = self.admitted(op.guard)
+            chosen = [self.apply("V6_pred_and", admitted, chosen[0]) if chosen else admitted]
+        if access.aligned or not chosen:
+            if op.guard is not None:
+                access = replace(access, address=self.contained(access))
+            self.touch(Op(Pseudo.STORE, (), (value, *chosen), op.location, access))
+            return
+        # No unaligned store takes a predicate, so this is two aligned ones.
+        shift = self.scalar("A2_and", address, Linear(VECTOR_BYTES - 1), low=0, high=VECTOR_BYTES - 1)
+        rotated = self.apply("V6_vror", value, -shift)
+        mask, zero = self.apply("V6_vandqrt", chosen[0], Linear(-1)), self.splat(0)
+        for offset, halves in ((0, (mask, zero)), (VECTOR_BYTES, (zero, mask))):
+            part = replace(access, address=address - shift + offset, aligned=True)
+            bytes_chosen = self.apply("V6_vandvrt", self.apply("V6_vlalignb", *halves, shift), Linear(-1))
+            part = replace(part, address=self.contained(part))
+            self.touch(Op(Pseudo.STORE, (), (rotated, bytes_chosen), op.location, part))
+
+    def touch(self, op: Op) -> tuple[Value, ...]:
+        """Write an unguarded load or store."""
+        access = op.access
+        assert access is not None and access.address is not None
+        address = self.base(access.buffer) + access.address
+        loop = self.levels[-1].loop
+        if self.streamed is not None and loop is not None and (stride := address.terms.get(loop.counter)):
+            start = address.without(loop.counter)
+            if all(self.depth_of(value) < self.depth for value in start.terms):
+                results = self.add(op)
+                if results is op.results:
+                    self.streamed.append(Streamed(op, start, stride))
+                return results
+        # Nearby accesses share a base register.
+        reach = offset_range(access.size)
+        offset = address.constant % reach.stop // access.size * access.size
+        address_with(op, address - offset, offset)
+        return self.add(op)

@@ -1,0 +1,1 @@
+"""Software pipelining of innermost loops. `loops` is the pass."""

@@ -1,0 +1,190 @@
+"""The search for a modulo schedule: a time for each unit, such that iterations can start `interval` apart."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections import defaultdict
+from collections.abc import Container
+from functools import lru_cache
+from itertools import chain
+
+from hvxdsl.compiler.packets.dependences import MOST_STAGES
+from hvxdsl.compiler.packets.resources import forms_of
+from hvxdsl.compiler.pipeline.problem import Problem, Rules, Schedule, judge
+
+_FAR = 1 << 30
+
+
+@lru_cache(maxsize=512)
+def search(problem: Problem, interval: int, registers: tuple[int, ...], effort: int) -> Schedule | None:
+    """The best schedule found in about `effort` placements. It may need more than the given registers."""
+    earliest = problem.earliest(interval)
+    if earliest is None:
+        return None
+    placer = _Placer(Rules(problem, interval), earliest)
+    best = None
+    for attempt in range(max(effort // len(earliest), 5)):
+        times = placer.attempt(attempt)
+        if times is not None:
+            schedule = judge(problem, interval, times, registers)
+            if schedule.stages <= MOST_STAGES and (best is None or schedule.cost < best.cost):
+                best = schedule
+        if best is not None and not any(best.excess) and attempt >= 3:
+            break
+    return best
+
+
+class _Placer:
+    """Places each unit as near as it can to those that it exchanges values with, evicting as needed."""
+
+    def __init__(self, rules: Rules, earliest: list[int]) -> None:
+        self.rules, self.earliest = rules, earliest
+        self.count = len(earliest)
+        self.random = random.Random(rules.interval)
+        problem = rules.problem
+        users: dict[int, list[int]] = defaultdict(list)
+        for unit in sorted(range(self.count), key=lambda each: len(problem.contents[each])):
+            for form, _ in forms_of(problem.contents[unit]):
+                if len(form.pipes) == 1:
+                    users[form.pipes[0]].append(unit)
+        self.scarce = [units for units in users.values() if len(units) > 0.6 * rules.interval]
+        self.inputs: list[list[int]] = [[] for _ in earliest]
+        self.outputs: list[list[int]] = [[] for _ in earliest]
+        scalar_only = all(life.file in "RP" for life in problem.lives)
+        for life in problem.lives:
+            for unit, distance in life.readers:
+                is_pointer = life.file == "R" and life.is_carried and not scalar_only
+                if not distance and unit != life.maker and not is_pointer:
+                    self.inputs[unit].append(life.maker)
+                    self.outputs[life.maker].append(unit)
+
+    def leaves_room(self, unit: int, rows: list[list[int]], row: int, placed: Container[int]) -> bool:
+        """Whether the units that need a scarce pipe would still find enough packets with it free."""
+        can_share = self.rules.can_share
+        for users in self.scarce:
+            sample = users[0]
+            if (
+                unit not in users
+                and can_share(rows[row], sample)
+                and not can_share([*rows[row], unit], sample)
+            ):
+                waiting = sum(each not in placed for each in users)
+                if waiting and sum(can_share(each, sample) for each in rows) <= waiting:
+                    return False
+        return True
+
+    def order(self, attempt: int) -> list[int]:
+        """Even attempts work back from the results, and odd ones forward."""
+        units = list(range(self.count))
+        if attempt == 4:
+            return self.topological(self.tile_keys(), backward=True)[::-1]
+        if attempt >= 2:
+            noise = 0 if attempt < 4 else self.random.choice((1, 3, 8))
+            keys = self.earliest if attempt % 4 >= 2 else units
+            units = self.topological([key + noise * self.random.random() for key in keys], attempt % 2 == 0)
+        if attempt % 2 == 0:
+            return units[::-1]
+        # Loads and what only reshapes them wait for their first reader, and are then placed just in time.
+        waiting: set[int] = set()
+        order: list[int] = []
+        for unit in units:
+            inputs = self.inputs[unit]
+            if self.outputs[unit] and len(inputs) <= 1 and waiting.issuperset(inputs):
+                waiting.add(unit)
+                continue
+            pending = [unit]
+            while pending:
+                order.append(pending.pop())
+                pending += [each for each in dict.fromkeys(self.inputs[order[-1]]) if each in waiting]
+                waiting.difference_update(pending)
+        return order
+
+    def tile_keys(self) -> list[float]:
+        """Keys that finish first with the shared value that has fewest readers.
+
+        A register tile then holds only its shorter side, whichever way round the source has it.
+        """
+        keys = [float(self.count)] * self.count
+        for unit, inputs in enumerate(self.inputs):
+            shared = [each for each in inputs if len(self.outputs[each]) > 1]
+            if len(shared) > 1:
+                keys[unit] = min(shared, key=lambda each: len(self.outputs[each]))
+            elif inputs and not shared:
+                keys[unit] = min(keys[each] for each in inputs)
+        return keys
+
+    def topological(self, keys: list[float], backward: bool) -> list[int]:
+        """The units by their keys, adjusted so that each comes after its inputs."""
+        for unit in reversed(range(self.count)) if backward else range(self.count):
+            if backward:
+                keys[unit] = min([keys[unit], *(keys[each] for each in self.outputs[unit])])
+            else:
+                keys[unit] = max([keys[unit], *(keys[each] for each in self.inputs[unit])])
+        return sorted(range(self.count), key=keys.__getitem__)
+
+    def attempt(self, attempt: int) -> list[int] | None:
+        rules, interval = self.rules, self.rules.interval
+        order = self.order(attempt)
+        rank = {unit: index for index, unit in enumerate(order)}
+        queue = list(range(self.count))
+        times: dict[int, int] = {}
+        forced: set[int] = set()
+        rows: list[list[int]] = [[] for _ in range(interval)]
+        cursor = 0
+
+        def evict(unit: int) -> None:
+            rows[times.pop(unit) % interval].remove(unit)
+            heapq.heappush(queue, rank[unit])
+
+        for _ in range(7 * self.count + 20):
+            if not queue:
+                # The slot test is a heuristic, which a row might fail after losing an instruction.
+                return (
+                    [times[unit] for unit in range(self.count)] if all(map(rules.can_share, rows)) else None
+                )
+            unit = order[heapq.heappop(queue)]
+            lower = {each: times[each] + gap for each, gap in rules.before[unit] if each in times}
+            upper = {each: times[each] - gap for each, gap in rules.after[unit] if each in times}
+            early, late = max(lower.values(), default=-_FAR), min(upper.values(), default=_FAR)
+            fed = any(each in times for each in self.inputs[unit])
+            feeding = any(each in times for each in self.outputs[unit])
+            forward = fed if fed != feeding else attempt % 2 == 1
+            start = (early if forward else late) if fed or feeding else min(max(cursor, early), late)
+            later = range(max(start, early), min(start + interval, late + 1))
+            sooner = range(min(start, late), max(start - interval, early - 1), -1)
+            candidates = chain(later, sooner) if forward else chain(sooner, later)
+            free = (each for each in candidates if rules.can_share(rows[each % interval], unit))
+            time = next(free, None)
+            if time is not None and self.scarce:
+                sparing = (
+                    each
+                    for each in chain([time], free)
+                    if self.leaves_room(unit, rows, each % interval, times)
+                )
+                time = next(sparing, time)
+            if time is None:
+                # Forcing a unit into the same place again would only undo the last eviction.
+                nudge = (
+                    self.random.randrange(min(interval, 2 + max(late - early + 1, 0)))
+                    if unit in forced
+                    else 0
+                )
+                time = start + nudge if forward else start - nudge
+                forced.add(unit)
+                violated = [each for each in lower if lower[each] > time] + [
+                    each for each in upper if upper[each] < time
+                ]
+                for each in dict.fromkeys(violated):
+                    evict(each)
+                while not rules.can_share(rows[time % interval], unit):
+                    evict(
+                        self.random.choice(
+                            rules.obstacles(rows[time % interval], unit) or rows[time % interval]
+                        )
+                    )
+            rows[time % interval].append(unit)
+            times[unit] = time
+            if not (fed or feeding):
+                cursor = time
+        return None

@@ -1,0 +1,1 @@
+"""From values to registers: spilling, coalescing, scheduling within the limits, and allocation."""
