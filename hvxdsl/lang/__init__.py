@@ -1,7 +1,10 @@
 """The kernel language. `hvxdsl` exports all of these names."""
 
 from hvxdsl.lang.builder import Builder
-from hvxdsl.lang.functions import (
+from hvxdsl.lang.masks import Mask
+from hvxdsl.lang.tensors import Tensor
+from hvxdsl.lang.types import DType, f16, f32, i8, i16, i32, qf16, qf32, u8, u16, u32
+from hvxdsl.lang.values.functions import (
     abs,
     average,
     clip,
@@ -14,7 +17,7 @@ from hvxdsl.lang.functions import (
     saturating_sub,
     where,
 )
-from hvxdsl.lang.lanes import (
+from hvxdsl.lang.values.lanes import (
     deinterleave,
     interleave,
     reduce_max,
@@ -23,13 +26,18 @@ from hvxdsl.lang.lanes import (
     rotate_lanes,
     shift_lanes,
 )
-from hvxdsl.lang.masks import Mask
-from hvxdsl.lang.tensors import Tensor
-from hvxdsl.lang.truth import Condition, Predicate
-from hvxdsl.lang.types import DType, f16, f32, i8, i16, i32, qf16, qf32, u8, u16, u32
-from hvxdsl.lang.values import Pair, Scalar, Vector
-from hvxdsl.lang.variables import PairVar, ScalarVar, VectorVar
-from hvxdsl.lang.widths import narrow, pack, unpack, widen, widening_add, widening_multiply, widening_sub
+from hvxdsl.lang.values.numeric import Pair, Scalar, Vector
+from hvxdsl.lang.values.truth import Condition, Predicate
+from hvxdsl.lang.values.variables import PairVar, ScalarVar, VectorVar
+from hvxdsl.lang.values.widths import (
+    narrow,
+    pack,
+    unpack,
+    widen,
+    widening_add,
+    widening_multiply,
+    widening_sub,
+)
 
 __all__ = [
     "Builder",

@@ -15,16 +15,15 @@ from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
 from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.elf.signature import TensorSpec
 from hvxdsl.errors import user_location
-from hvxdsl.lang import vector_ops
 from hvxdsl.lang.control import Branch, Range
 from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.interface import Interface
 from hvxdsl.lang.masks import Mask
-from hvxdsl.lang.recorder import Recorder, mistake
 from hvxdsl.lang.tensors import Index, Storage, Tensor, checked_shape, dense_strides, valid_lanes
-from hvxdsl.lang.truth import Condition, OpenPredicate, Predicate, constant_condition
+from hvxdsl.lang.tracing.recorder import Recorder, mistake
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, integer_limits, integer_type, u32
-from hvxdsl.lang.values import (
+from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.numeric import (
     Operand,
     Pair,
     Scalar,
@@ -35,7 +34,8 @@ from hvxdsl.lang.values import (
     index_of,
     vector_of,
 )
-from hvxdsl.lang.variables import PairVar, ScalarVar, Variable, VectorVar
+from hvxdsl.lang.values.truth import Condition, OpenPredicate, Predicate, constant_condition
+from hvxdsl.lang.values.variables import PairVar, ScalarVar, Variable, VectorVar
 from hvxdsl.skel import Options
 
 Kind = TypeVar("Kind", bound=Tensor)

@@ -10,13 +10,13 @@ from types import TracebackType
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Kind, Loop
 from hvxdsl.errors import Location, user_location
-from hvxdsl.lang.bytecode import current_operation
-from hvxdsl.lang.rebinding import Watch
-from hvxdsl.lang.recorder import Recorder, Scope, mistake
 from hvxdsl.lang.tensors import Index
-from hvxdsl.lang.truth import Condition
+from hvxdsl.lang.tracing.bytecode import current_operation
+from hvxdsl.lang.tracing.rebinding import Watch
+from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake
 from hvxdsl.lang.types import i32
-from hvxdsl.lang.values import Scalar, describe, index_of
+from hvxdsl.lang.values.numeric import Scalar, describe, index_of
+from hvxdsl.lang.values.truth import Condition
 
 
 class Range:

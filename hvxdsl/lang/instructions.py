@@ -13,11 +13,11 @@ from hvxdsl.compiler.ir.nodes import Argument, layout
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Alias, Form, Operand, Spelling, expand, table
 from hvxdsl.isa.instruction import check_values
-from hvxdsl.lang import vector_ops
-from hvxdsl.lang.recorder import Recorder, as_part, mistake
-from hvxdsl.lang.truth import Condition, OpenPredicate, Predicate, for_lanes
+from hvxdsl.lang.tracing.recorder import Recorder, as_part, mistake
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, qf16, qf32, u8, u16
-from hvxdsl.lang.values import Numeric, Pair, Scalar, Vector, constant_bits, describe, make, parts_of
+from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.numeric import Numeric, Pair, Scalar, Vector, constant_bits, describe, make, parts_of
+from hvxdsl.lang.values.truth import Condition, OpenPredicate, Predicate, for_lanes
 
 _LANE_TYPES = {vector_ops.lane_name(dtype): dtype for dtype in (*DTYPES.values(), qf32, qf16)} | {"bf": u16}
 _STATUS = frozenset({"USR", "USR_OVF"})

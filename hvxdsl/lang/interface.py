@@ -7,8 +7,8 @@ from dataclasses import replace
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES, TensorSpec, Variant
 from hvxdsl.errors import HvxError, Location, user_location
-from hvxdsl.lang.recorder import mistake
 from hvxdsl.lang.tensors import Storage
+from hvxdsl.lang.tracing.recorder import mistake
 
 
 def whole_vectors(size: int) -> int:

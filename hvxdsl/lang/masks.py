@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from hvxdsl.lang.functions import maximum, where
-from hvxdsl.lang.lanes import reduce_max, reduce_sum
 from hvxdsl.lang.tensors import Index, Tensor
-from hvxdsl.lang.truth import OpenPredicate, Predicate
 from hvxdsl.lang.types import DType, f32, i32, integer_type
-from hvxdsl.lang.values import Scalar, Vector, check_dtype, index_of
+from hvxdsl.lang.values.functions import maximum, where
+from hvxdsl.lang.values.lanes import reduce_max, reduce_sum
+from hvxdsl.lang.values.numeric import Scalar, Vector, check_dtype, index_of
+from hvxdsl.lang.values.truth import OpenPredicate, Predicate
 
 
 class Mask(Tensor):

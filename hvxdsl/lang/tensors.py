@@ -10,11 +10,10 @@ from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
-from hvxdsl.lang.lanes import interleave, shift_lanes
-from hvxdsl.lang.recorder import Recorder, Traced, mistake
-from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes
+from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake
 from hvxdsl.lang.types import DType, integer_limits
-from hvxdsl.lang.values import (
+from hvxdsl.lang.values.lanes import interleave, shift_lanes
+from hvxdsl.lang.values.numeric import (
     Operand,
     Pair,
     Scalar,
@@ -26,6 +25,7 @@ from hvxdsl.lang.values import (
     parts_of,
     vector_of,
 )
+from hvxdsl.lang.values.truth import Condition, Predicate, Truth, for_lanes
 
 Index = Scalar | int
 Indices = Index | tuple[Index, ...]

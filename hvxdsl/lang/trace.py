@@ -13,7 +13,7 @@ from hvxdsl.compiler.ir.nodes import Procedure
 from hvxdsl.elf.signature import Variant
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.lang.builder import Builder
-from hvxdsl.lang.recorder import Traced
+from hvxdsl.lang.tracing.recorder import Traced
 from hvxdsl.skel import Body, Options
 
 

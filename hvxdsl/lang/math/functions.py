@@ -10,11 +10,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hvxdsl.lang import functions as ops
 from hvxdsl.lang.math import fitting
 from hvxdsl.lang.math.lifting import elementwise
 from hvxdsl.lang.types import f32, i16, i32, u8, u16
-from hvxdsl.lang.values import Vector
+from hvxdsl.lang.values import functions as ops
+from hvxdsl.lang.values.numeric import Vector
 
 FRACTION_BITS = 23
 FRACTION = (1 << FRACTION_BITS) - 1

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from hvxdsl.lang.recorder import mistake
+from hvxdsl.lang.tracing.recorder import mistake
 from hvxdsl.lang.types import f16
-from hvxdsl.lang.values import Numeric, Pair, Scalar, Self, Vector, describe, uniform_scalar
-from hvxdsl.lang.widths import narrow, widen
+from hvxdsl.lang.values.numeric import Numeric, Pair, Scalar, Self, Vector, describe, uniform_scalar
+from hvxdsl.lang.values.widths import narrow, widen
 
 
 class Elementwise(Protocol):

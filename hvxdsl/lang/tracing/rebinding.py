@@ -13,8 +13,8 @@ from itertools import islice
 from types import FrameType, ModuleType
 
 from hvxdsl.errors import HvxError, Location
-from hvxdsl.lang.bytecode import assignment_line, may_read_next, stored_globals
-from hvxdsl.lang.recorder import Traced
+from hvxdsl.lang.tracing.bytecode import assignment_line, may_read_next, stored_globals
+from hvxdsl.lang.tracing.recorder import Traced
 
 # How far into lists, dictionaries and objects we look.
 _DEEPEST, _MOST_ITEMS = 4, 512

@@ -5,7 +5,7 @@ from __future__ import annotations
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Op, Pseudo
 from hvxdsl.compiler.ir.writer import Writer
-from hvxdsl.lang.recorder import Part
+from hvxdsl.lang.tracing.recorder import Part
 from hvxdsl.lang.types import DType, integer_type, plain_type
 
 _WIDTH = {1: "b", 2: "h", 4: "w"}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import weakref
 from typing import TypeVar
 
-from hvxdsl.lang import vector_ops
-from hvxdsl.lang.recorder import Part, Recorder, mistake
+from hvxdsl.lang.tracing.recorder import Part, Recorder, mistake
 from hvxdsl.lang.types import DType, plain_type
-from hvxdsl.lang.values import Numeric, Operand, Pair, Scalar, Vector, binary, kind_of, parts_of
+from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.numeric import Numeric, Operand, Pair, Scalar, Vector, binary, kind_of, parts_of
 
 Self = TypeVar("Self", bound="Variable")
 

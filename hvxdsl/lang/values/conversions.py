@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear
-from hvxdsl.lang import scalar_ops
-from hvxdsl.lang.functions import minimum, normalise, where
-from hvxdsl.lang.recorder import mistake
+from hvxdsl.lang.tracing.recorder import mistake
 from hvxdsl.lang.types import DType, f16, f32, i32, integer_limits, integer_type, plain_type, u32
-from hvxdsl.lang.values import Numeric, Pair, Scalar, Vector, check_dtype, uniform_scalar, vector_of
-from hvxdsl.lang.vector_ops import lane_name
-from hvxdsl.lang.widths import narrow, widen
+from hvxdsl.lang.values import scalar_ops
+from hvxdsl.lang.values.functions import minimum, normalise, where
+from hvxdsl.lang.values.numeric import Numeric, Pair, Scalar, Vector, check_dtype, uniform_scalar, vector_of
+from hvxdsl.lang.values.vector_ops import lane_name
+from hvxdsl.lang.values.widths import narrow, widen
 
 _FIRST_ARCH_WITH_CONVERSIONS = 73
 _EXPONENT_BITS = {4: 8, 2: 5}

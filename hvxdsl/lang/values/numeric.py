@@ -10,11 +10,11 @@ from typing import Any, TypeVar, Union, cast
 import numpy as np
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang import scalar_ops, vector_ops
-from hvxdsl.lang.operators import Arithmetic, Comparison
-from hvxdsl.lang.recorder import Part, Recorder, Traced, mistake
-from hvxdsl.lang.truth import Condition, Predicate
+from hvxdsl.lang.tracing.recorder import Part, Recorder, Traced, mistake
 from hvxdsl.lang.types import DTYPES, DType, f16, i32, integer_limits, plain_type
+from hvxdsl.lang.values import scalar_ops, vector_ops
+from hvxdsl.lang.values.operators import Arithmetic, Comparison
+from hvxdsl.lang.values.truth import Condition, Predicate
 
 Self = TypeVar("Self", bound="Numeric")
 Operand = Union["Numeric", int, float]
@@ -56,7 +56,7 @@ class Numeric(Traced):
 
     def astype(self, dtype: DType) -> Any:
         """The same numbers in another type. A vector widens to a pair, and a pair narrows to a vector."""
-        from hvxdsl.lang.conversions import convert
+        from hvxdsl.lang.values.conversions import convert
 
         return convert(self, dtype)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
 if TYPE_CHECKING:
-    from hvxdsl.lang.truth import Condition, Predicate
-    from hvxdsl.lang.values import Numeric, Operand, Pair, Scalar, Vector
+    from hvxdsl.lang.values.numeric import Numeric, Operand, Pair, Scalar, Vector
+    from hvxdsl.lang.values.truth import Condition, Predicate
 
 
 class _ScalarArithmetic(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast, overload
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang.recorder import Recorder, Traced, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake
 from hvxdsl.lang.types import DType, f32
 
 Self = TypeVar("Self", bound="Truth")

@@ -8,11 +8,10 @@ from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Pseudo
-from hvxdsl.lang import vector_ops
-from hvxdsl.lang.recorder import mistake
-from hvxdsl.lang.truth import Condition, Predicate, Truth, for_lanes
+from hvxdsl.lang.tracing.recorder import mistake
 from hvxdsl.lang.types import DType, f16, f32, i32, integer_type, plain_type, qfloat_type
-from hvxdsl.lang.values import (
+from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.numeric import (
     Numeric,
     Operand,
     Pair,
@@ -27,6 +26,7 @@ from hvxdsl.lang.values import (
     parts_of,
     unary,
 )
+from hvxdsl.lang.values.truth import Condition, Predicate, Truth, for_lanes
 
 
 def minimum(a: Operand, b: Operand) -> Any:

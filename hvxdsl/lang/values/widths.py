@@ -7,12 +7,12 @@ from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Pseudo
-from hvxdsl.lang import vector_ops
-from hvxdsl.lang.functions import clip, maximum, minimum
-from hvxdsl.lang.lanes import deinterleave
-from hvxdsl.lang.recorder import Recorder, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, mistake
 from hvxdsl.lang.types import DType, f16, f32, integer_limits, integer_type, plain_type, wider_type
-from hvxdsl.lang.values import (
+from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.functions import clip, maximum, minimum
+from hvxdsl.lang.values.lanes import deinterleave
+from hvxdsl.lang.values.numeric import (
     Numeric,
     Operand,
     Pair,
@@ -24,7 +24,7 @@ from hvxdsl.lang.values import (
     index_of,
     vector_of,
 )
-from hvxdsl.lang.vector_ops import lane_name
+from hvxdsl.lang.values.vector_ops import lane_name
 
 LARGEST_F16 = 65504.0
 

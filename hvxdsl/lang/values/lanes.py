@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES
-from hvxdsl.lang.functions import normalise
-from hvxdsl.lang.recorder import mistake
+from hvxdsl.lang.tracing.recorder import mistake
 from hvxdsl.lang.types import f16, f32
-from hvxdsl.lang.values import (
+from hvxdsl.lang.values.functions import normalise
+from hvxdsl.lang.values.numeric import (
     Operand,
     Pair,
     Scalar,

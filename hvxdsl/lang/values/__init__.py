@@ -1,0 +1,1 @@
+"""Vectors, scalars and truth values, and the operations on them."""
