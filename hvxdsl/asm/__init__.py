@@ -3,7 +3,7 @@
 from importlib import import_module as _import
 from typing import TYPE_CHECKING
 
-from hvxdsl.asm.decode import DecodedPacket, decode_packet
+from hvxdsl.asm.packets.decode import DecodedPacket, decode_packet
 
 __all__ = [
     "AssemblyError",
@@ -17,21 +17,21 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from hvxdsl.asm.assembler import assemble, assemble_file
     from hvxdsl.asm.diagnostics import AssemblyError, Diagnostic
-    from hvxdsl.asm.disassembler import disassemble
-    from hvxdsl.asm.objectfile import ObjectFile
-    from hvxdsl.asm.packet import fits as fits
+    from hvxdsl.asm.disassembly.disassembler import disassemble
+    from hvxdsl.asm.objects.objectfile import ObjectFile
+    from hvxdsl.asm.packets.packet import fits as fits
+    from hvxdsl.asm.text.assembler import assemble, assemble_file
 else:
     # The simulator needs only the decoder, so the rest loads on first use.
     _HOMES = {
         "AssemblyError": "diagnostics",
         "Diagnostic": "diagnostics",
-        "ObjectFile": "objectfile",
-        "assemble": "assembler",
-        "assemble_file": "assembler",
-        "disassemble": "disassembler",
-        "fits": "packet",
+        "ObjectFile": "objects.objectfile",
+        "assemble": "text.assembler",
+        "assemble_file": "text.assembler",
+        "disassemble": "disassembly.disassembler",
+        "fits": "packets.packet",
     }
 
     def __getattr__(name):

@@ -6,10 +6,10 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from hvxdsl.asm.decode import DecodedPacket, DecodeError, decode_packet, packet_words
 from hvxdsl.asm.diagnostics import excerpt_of
-from hvxdsl.asm.objectfile import ObjectFile, ObjectSection, ObjectSymbol
-from hvxdsl.asm.section import SHF_EXECINSTR
+from hvxdsl.asm.objects.objectfile import ObjectFile, ObjectSection, ObjectSymbol
+from hvxdsl.asm.objects.section import SHF_EXECINSTR
+from hvxdsl.asm.packets.decode import DecodedPacket, DecodeError, decode_packet, packet_words
 from hvxdsl.isa import Instruction
 from hvxdsl.isa.registers import register_name
 

@@ -7,7 +7,7 @@ import sys
 import click
 
 from hvxdsl.asm import ObjectFile, assemble, assemble_file
-from hvxdsl.asm.section import SHF_ALLOC
+from hvxdsl.asm.objects.section import SHF_ALLOC
 from hvxdsl.cli.assembly import feature_options, source_options
 from hvxdsl.cli.options import arch_option, ieee_option
 from hvxdsl.elf.object_output import save_object, suffix_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from hvxdsl.asm.source import NAME
-from hvxdsl.asm.syntax import in_64_bits, parse_expression
+from hvxdsl.asm.text.source import NAME
+from hvxdsl.asm.text.syntax import in_64_bits, parse_expression
 from hvxdsl.errors import HvxError
 
 Command = Callable[..., Any]

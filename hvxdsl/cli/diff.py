@@ -9,7 +9,7 @@ import click
 
 from hvxdsl.asm import AssemblyError, assemble_file
 from hvxdsl.asm.compare import content_difference, first_difference
-from hvxdsl.asm.objectfile import ObjectSection
+from hvxdsl.asm.objects.objectfile import ObjectSection
 from hvxdsl.asm.reference import Reference, Refusal, find_reference
 from hvxdsl.cli.assembly import feature_options, source_options
 from hvxdsl.cli.options import BuildOptions, build_options, resolve_kernel

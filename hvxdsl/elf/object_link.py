@@ -11,9 +11,16 @@ import re
 import struct
 
 from hvxdsl.asm.diagnostics import Diagnostics
-from hvxdsl.asm.encoding import fixed_width
-from hvxdsl.asm.objectfile import SHN_ABS, SHN_UNDEF, ObjectFile, ObjectSection, ObjectSymbol, Relocation
-from hvxdsl.asm.section import (
+from hvxdsl.asm.objects.encoding import fixed_width
+from hvxdsl.asm.objects.objectfile import (
+    SHN_ABS,
+    SHN_UNDEF,
+    ObjectFile,
+    ObjectSection,
+    ObjectSymbol,
+    Relocation,
+)
+from hvxdsl.asm.objects.section import (
     SHF_ALLOC,
     SHF_EXECINSTR,
     SHF_TLS,

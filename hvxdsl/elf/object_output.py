@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from hvxdsl.asm.objectfile import ObjectFile
+from hvxdsl.asm.objects.objectfile import ObjectFile
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_file

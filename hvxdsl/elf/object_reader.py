@@ -11,8 +11,14 @@ from elftools.construct import ConstructError
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from hvxdsl.asm.objectfile import RELOCATION_NUMBERS, ObjectFile, ObjectSection, ObjectSymbol, Relocation
-from hvxdsl.asm.section import (
+from hvxdsl.asm.objects.objectfile import (
+    RELOCATION_NUMBERS,
+    ObjectFile,
+    ObjectSection,
+    ObjectSymbol,
+    Relocation,
+)
+from hvxdsl.asm.objects.section import (
     SHF_ALLOC,
     SHF_EXECINSTR,
     SHF_LINK_ORDER,

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hvxdsl.asm.encoding import uleb128
-from hvxdsl.asm.objectfile import RELOCATION_NUMBERS, ObjectFile, ObjectSection, ObjectSymbol
-from hvxdsl.asm.section import SHF_GROUP, SHT_NOBITS
+from hvxdsl.asm.objects.encoding import uleb128
+from hvxdsl.asm.objects.objectfile import RELOCATION_NUMBERS, ObjectFile, ObjectSection, ObjectSymbol
+from hvxdsl.asm.objects.section import SHF_GROUP, SHT_NOBITS
 from hvxdsl.errors import HvxError
 
 EM_HEXAGON = 164

@@ -8,16 +8,16 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hvxdsl.asm.decode import endloop_suffix
 from hvxdsl.asm.diagnostics import AssemblyError
-from hvxdsl.asm.expression import Symbol, combine
-from hvxdsl.asm.features import unsupported
-from hvxdsl.asm.objectfile import ObjectFile
-from hvxdsl.asm.packet import NO_LOOP, Packet
-from hvxdsl.asm.pairing import unpair
-from hvxdsl.asm.restate import statement
-from hvxdsl.asm.rules import PacketError
-from hvxdsl.asm.unit import Unit
+from hvxdsl.asm.disassembly.restate import statement
+from hvxdsl.asm.objects.expression import Symbol, combine
+from hvxdsl.asm.objects.objectfile import ObjectFile
+from hvxdsl.asm.objects.unit import Unit
+from hvxdsl.asm.packets.decode import endloop_suffix
+from hvxdsl.asm.packets.packet import NO_LOOP, Packet
+from hvxdsl.asm.packets.pairing import unpair
+from hvxdsl.asm.packets.rules import PacketError
+from hvxdsl.asm.text.features import unsupported
 from hvxdsl.elf.object_output import SUFFIXES, save_object, suffix_of
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError, Location, user_location

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from hvxdsl.asm.features import unsupported
+from hvxdsl.asm.text.features import unsupported
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Argument, layout
 from hvxdsl.errors import HvxError

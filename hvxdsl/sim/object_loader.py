@@ -7,9 +7,16 @@ import struct
 from dataclasses import replace
 from typing import NamedTuple
 
-from hvxdsl.asm.decode import DUPLEX_CLASSES, decode_word
-from hvxdsl.asm.objectfile import SHN_ABS, SHN_COMMON, SHN_UNDEF, ObjectSection, ObjectSymbol, Relocation
-from hvxdsl.asm.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE, SHT_NOBITS
+from hvxdsl.asm.objects.objectfile import (
+    SHN_ABS,
+    SHN_COMMON,
+    SHN_UNDEF,
+    ObjectSection,
+    ObjectSymbol,
+    Relocation,
+)
+from hvxdsl.asm.objects.section import SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE, SHT_NOBITS
+from hvxdsl.asm.packets.decode import DUPLEX_CLASSES, decode_word
 from hvxdsl.elf.object_link import field_bits
 from hvxdsl.elf.object_reader import read_object
 from hvxdsl.errors import HvxError

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hvxdsl.asm import AssemblyError, assemble
-from hvxdsl.asm.expression import MAX_EXPRESSION_DEPTH
-from hvxdsl.asm.reader import MAX_DEPTH, MAX_REPEATS
-from hvxdsl.asm.section import MAX_SECTION_BYTES
+from hvxdsl.asm.objects.expression import MAX_EXPRESSION_DEPTH
+from hvxdsl.asm.objects.section import MAX_SECTION_BYTES
+from hvxdsl.asm.text.reader import MAX_DEPTH, MAX_REPEATS
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Target

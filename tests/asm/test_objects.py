@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from hvxdsl.asm import AssemblyError, assemble, assemble_file
-from hvxdsl.asm.listing import Text
-from hvxdsl.asm.relocations import VARIANTS
+from hvxdsl.asm.disassembly.listing import Text
+from hvxdsl.asm.objects.relocations import VARIANTS
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.isa import Target, table
 from tests.asm.support import assert_same_object, compiled, only_error

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from hvxdsl.asm import assemble, decode_packet
-from hvxdsl.asm.pairing import unpair
+from hvxdsl.asm.packets.pairing import unpair
 from hvxdsl.encoders import VTMP, C, M, P, Q, R, V, hvx, scalar
 from hvxdsl.encoders.registers import REGISTER_TYPES
 from hvxdsl.errors import HvxError

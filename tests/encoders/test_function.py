@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hvxdsl.asm import assemble, decode_packet
-from hvxdsl.asm.pairing import unpair
+from hvxdsl.asm.packets.pairing import unpair
 from hvxdsl.encoders import Function, P, PacketWarning, R, Target, V, hvx, scalar
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim import Machine

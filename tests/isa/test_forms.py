@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hvxdsl.asm import decode_packet
-from hvxdsl.asm.packet import Packet
-from hvxdsl.asm.section import pack_words
+from hvxdsl.asm.objects.section import pack_words
+from hvxdsl.asm.packets.packet import Packet
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import ARCHITECTURES, Form, Instruction, Target, table
 from tests.oracles import tool

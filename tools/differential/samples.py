@@ -6,8 +6,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from hvxdsl.asm.pairing import COMPOUND_JUMPS, DUPLEX_FORMS, unpair
-from hvxdsl.asm.patterns import spellings
+from hvxdsl.asm.packets.pairing import COMPOUND_JUMPS, DUPLEX_FORMS, unpair
+from hvxdsl.asm.text.patterns import spellings
 from hvxdsl.isa import VTMP, Alias, Form, Instruction, Operand, Spelling, Target, table
 from hvxdsl.isa.instruction import render
 from tools.recover.llvm import EVERYTHING as EVERYTHING

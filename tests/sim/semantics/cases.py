@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 
 from hvxdsl.asm import decode_packet
-from hvxdsl.asm.rules import registers, writes
+from hvxdsl.asm.packets.rules import registers, writes
 from hvxdsl.isa import VTMP, Instruction, table
 from hvxdsl.sim.semantics import lookup
 from tests.sim.semantics import rig

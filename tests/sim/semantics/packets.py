@@ -5,8 +5,8 @@ import struct
 from functools import cache
 from random import Random
 
-from hvxdsl.asm.packet import Packet
-from hvxdsl.asm.rules import USR, new_register, writes
+from hvxdsl.asm.packets.packet import Packet
+from hvxdsl.asm.packets.rules import USR, new_register, writes
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction
 from tests.sim.semantics import cases

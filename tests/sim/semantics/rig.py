@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from hvxdsl.asm.packet import Packet
+from hvxdsl.asm.packets.packet import Packet
 from hvxdsl.isa import Instruction, table
 from hvxdsl.sim import run_program
 from hvxdsl.sim.engine import optimiser

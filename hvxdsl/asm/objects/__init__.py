@@ -1,0 +1,1 @@
+"""Sections, symbols, layout and relocations: an object under construction."""

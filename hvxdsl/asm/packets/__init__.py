@@ -1,0 +1,1 @@
+"""The rules of a packet, and its words in both directions."""
