@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels.adain_snake import adain_snake_pass, adain_snake_reference
-from hvxdsl.kernels.frames import Extent
+from hvxdsl.kernels.adain_snake import adain_snake_reference
+from hvxdsl.ops.adain import adain_snake_pass
+from hvxdsl.ops.frames import Extent
 from hvxdsl.sim import Machine
 from hvxdsl.verification.compare import Difference
 

@@ -18,7 +18,7 @@ import numpy as np
 import hvxdsl as hx
 from benchmarks.kokoro_baselines import PEERS, compile_peer, peer_of, run_peer
 from hvxdsl.kernels import SHIPPED
-from hvxdsl.kernels.checks import Array
+from hvxdsl.kernels.references import Array
 from hvxdsl.lang.parameters import spell
 from hvxdsl.sim import Machine
 from hvxdsl.verification import generate_inputs

@@ -15,10 +15,10 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels import SHIPPED
-from hvxdsl.kernels.checks import Array
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.convolution import METHODS
 from hvxdsl.kernels.host import quantise_activations, quantise_w8a16
+from hvxdsl.kernels.references import Array
+from hvxdsl.ops.conv.methods import METHODS
 from hvxdsl.verification.compare import Difference
 
 Result = tuple[str, str, Array, Array]

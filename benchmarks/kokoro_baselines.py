@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.c_peers import CLANG_FLAGS
-from hvxdsl.kernels.checks import Array
-from hvxdsl.kernels.lanes import LANES, ceil_div, delta_control
+from hvxdsl.kernels.references import Array
+from hvxdsl.ops.permutes import LANES, ceil_div, delta_control
 from hvxdsl.sim import CallResult, Machine
 
 SOURCES = Path(__file__).parent / "kokoro_peers"

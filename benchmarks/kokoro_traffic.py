@@ -66,7 +66,7 @@ def main() -> int:
     parser.add_argument("--no-renewals", action="store_true", help="to see what the figures owe to them")
     arguments = parser.parse_args()
     if arguments.no_renewals:
-        mock.patch("hvxdsl.kernels.blocks._Passage._renew").start()
+        mock.patch("hvxdsl.ops.conv.nest._Passage._renew").start()
     frames, threads = {128: arguments.frames, 256: max(arguments.frames // 6, 1)}, arguments.threads
     types = [heading for name in ("f32", "f16", "w8a16") for heading in (name, "Missed / once")]
     worst = max(

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
-# The shipped kernels are written as a user would write them, so their lines count as a user's.
-_KERNELS = _PACKAGE + "kernels" + os.sep
+# Shipped kernels and operators are written as a user would write them, so their lines count as a user's.
+_KERNELS = tuple(_PACKAGE + name + os.sep for name in ("kernels", "ops"))
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels.checks import (
-    MAX_FRAMES,
-    Array,
-    masked,
-    require_choice,
-    require_odd_taps,
-    require_range,
-    require_shape,
-    sample_weights,
-)
-from hvxdsl.kernels.convolution import METHODS, TILES, Convolver
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, clear_tail
-from hvxdsl.kernels.tiles import Filter
+from hvxdsl.kernels.references import Array, masked, sample_weights
+from hvxdsl.ops.checks import MAX_FRAMES, require_choice, require_odd_taps, require_range, require_shape
+from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
+from hvxdsl.ops.conv.microkernel import same_filter
+from hvxdsl.ops.frames import Extent, Sink, Source, Workspace, clear_tail
 
 
 @hx.kernel(choices={"method": METHODS, "tile": TILES})
@@ -45,21 +37,6 @@ def conv1d(
     clear_tail(k, y, extent.length)
     convolve = Convolver(k, Workspace(k), method, tile)
     convolve(same_filter(w, b, dilation), Source(x, extent), Sink(y, extent), extent.length)
-
-
-def same_filter(w: hx.Tensor, b: hx.Tensor, dilation: int) -> Filter:
-    """The filter of PyTorch's [out, in, taps] weights, centred on its middle tap."""
-    out_channels, in_channels, taps = w.shape
-    return Filter(
-        out_channels,
-        in_channels,
-        taps,
-        lead=taps // 2,
-        dilation=dilation,
-        weight=lambda o, i, tap: w[o, i, tap],
-        bias=lambda o: b[o].astype(hx.f32),
-        dtype=w.dtype,
-    )
 
 
 @conv1d.reference(snr_db=lambda dtype: 110.0 if dtype == hx.f32 else 70.0)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import hvxdsl as hx
-from hvxdsl.kernels.checks import Array
+from hvxdsl.kernels.references import Array
 
 __all__ = ["quantise_activations", "quantise_w8a16", "style_tables"]
 

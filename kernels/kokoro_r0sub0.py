@@ -7,17 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels.adain_snake import adain_snake_pass, degenerate_atol
-from hvxdsl.kernels.checks import Array, require_shape, sample_weights
-from hvxdsl.kernels.frames import Extent, Sink, clear_tail, row_vector
-from hvxdsl.kernels.lanes import LANES
+from hvxdsl.kernels.adain_snake import degenerate_atol
+from hvxdsl.kernels.references import Array, sample_weights
 from hvxdsl.kernels.resblock import r0sub0_reference
+from hvxdsl.ops.adain import adain_snake_pass
+from hvxdsl.ops.checks import require_shape
+from hvxdsl.ops.conv.scratchless import convolve_without_scratch
+from hvxdsl.ops.frames import Extent, Sink, clear_tail
 
 CHANNELS, TAPS = 128, 3
 FILTER_SHAPE = (TAPS, CHANNELS, CHANNELS)
 FILTER_FLOATS = TAPS * CHANNELS * CHANNELS
 BLOB_FLOATS = 298_752
-TILE_CHANNELS, TILE_VECTORS = 4, 3
 
 
 @dataclass(frozen=True)
@@ -60,49 +61,12 @@ def kokoro_r0sub0(k: hx.Builder, frames: int = 7681) -> None:
         )
         w = weights.view(FILTER_SHAPE, offset=stage.filter)
         bias = weights.view((CHANNELS,), offset=stage.bias)
-        convolve(k, activated, Sink(y, extent, residual), w, bias, extent.length)
+        convolve_without_scratch(k, activated, Sink(y, extent, residual), w, bias, extent.length)
 
     clear_tail(k, activated, extent.length)
     clear_tail(k, y, extent.length)
     run_stage(0, z, None)
     run_stage(1, y, z)
-
-
-def convolve(
-    k: hx.Builder, source: hx.Tensor, sink: Sink, w: hx.Tensor, bias: hx.Tensor, length: hx.Scalar
-) -> None:
-    """A direct three-tap convolution in register tiles, which needs no scratch."""
-    rows = source.padded()
-    stride = rows.shape[1]
-    vectors = min(TILE_VECTORS, stride // LANES)
-    for start in k.parallel(0, length, vectors * LANES):
-        # The last tile steps back to stay inside the row, and computes some frames again.
-        t = hx.minimum(start // LANES, stride // LANES - vectors) * LANES
-        # A neighbour outside the row is loaded from inside it, and then zeroed.
-        neighbours = [
-            (row_vector(source, t, j), hx.where(k.valid(t + j * LANES, stride), k.splat(hx.i32, -1), 0))
-            for j in (-1, vectors)
-        ]
-        for o in k.range(0, CHANNELS, TILE_CHANNELS):
-            sums = [[k.var(hx.f32, bias[o + c]) for _ in range(vectors)] for c in range(TILE_CHANNELS)]
-            for i in k.range(CHANNELS):
-                left, right = (
-                    (rows.vector[i, at].bitcast(hx.i32) & keep).bitcast(hx.f32) for at, keep in neighbours
-                )
-                row = [left, *(rows.vector[i, t + j * LANES] for j in range(vectors)), right]
-                earlier = [hx.shift_lanes(row[j], row[j + 1], LANES - 1) for j in range(vectors)]
-                accumulate(sums, earlier, w.at(0).at(i), o)
-                accumulate(sums, row[1:-1], w.at(1).at(i), o)
-                later = [hx.shift_lanes(row[j + 1], row[j + 2], 1) for j in range(vectors)]
-                accumulate(sums, later, w.at(2).at(i), o)
-            for c in range(TILE_CHANNELS):
-                sink.write(k, o + c, t, [each.get() for each in sums[c]])
-
-
-def accumulate(sums: list[list[hx.VectorVar]], windows: list[hx.Vector], w: hx.Tensor, o: hx.Scalar) -> None:
-    for c, channel in enumerate(sums):
-        for j, window in enumerate(windows):
-            channel[j] += window * w[o + c]
 
 
 @kokoro_r0sub0.reference(snr_db=110.0, atol=degenerate_atol)

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels.adain_snake import adain_snake_pass, adain_snake_reference, degenerate_atol
-from hvxdsl.kernels.blocks import bytes_of
-from hvxdsl.kernels.checks import Array, masked, require_odd_taps, require_shape, sample_weights
-from hvxdsl.kernels.conv1d import conv1d_reference, same_filter
-from hvxdsl.kernels.convolution import METHODS, TILES, Convolver
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace, clear_tail
+from hvxdsl.kernels.adain_snake import adain_snake_reference, degenerate_atol
+from hvxdsl.kernels.conv1d import conv1d_reference
+from hvxdsl.kernels.references import Array, masked, sample_weights
+from hvxdsl.ops.adain import adain_snake_pass
+from hvxdsl.ops.checks import require_odd_taps, require_shape
+from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
+from hvxdsl.ops.conv.microkernel import same_filter
+from hvxdsl.ops.conv.nest import bytes_of
+from hvxdsl.ops.frames import Extent, Sink, Source, Workspace, clear_tail
 
 DILATIONS = (1, 3, 5)
 

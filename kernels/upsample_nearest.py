@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels.checks import Array, masked, require_range, require_shape
-from hvxdsl.kernels.frames import Extent, bands, clear_tail, prefetch_frames
-from hvxdsl.kernels.lanes import LANES, control_table, permute
+from hvxdsl.kernels.references import Array, masked
+from hvxdsl.ops.checks import require_range, require_shape
+from hvxdsl.ops.frames import Extent, bands, clear_tail, prefetch_frames
+from hvxdsl.ops.permutes import LANES, control_table, permute
 
 
 @hx.kernel

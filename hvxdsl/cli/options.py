@@ -198,7 +198,7 @@ def _innermost_user_line(error: BaseException) -> Location | None:
     for frame, line in traceback.walk_tb(error.__traceback__):
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         foreign = module.partition(".")[0] == "hvxdsl" or file.startswith((*libraries, "<"))
-        if file in _user_files or module.startswith("hvxdsl.kernels.") or not foreign:
+        if file in _user_files or module.startswith(("hvxdsl.kernels.", "hvxdsl.ops.")) or not foreign:
             found = Location(file, line)
     return found
 

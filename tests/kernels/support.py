@@ -5,8 +5,10 @@ import functools
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels import SHIPPED, conv1d_w8a16, convolution, tiling
+from hvxdsl.kernels import SHIPPED, conv1d_w8a16
 from hvxdsl.lang.kernel import call_by_name
+from hvxdsl.ops.conv import methods as convolution
+from hvxdsl.ops.conv import search as tiling
 from hvxdsl.verification import generate_inputs
 from tests.oracles import ROOT
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import hvxdsl as hx
 from hvxdsl.kernels import SHIPPED
 from hvxdsl.kernels.conv1d import conv1d_reference
-from hvxdsl.kernels.convolution import METHODS
+from hvxdsl.ops.conv.methods import METHODS
 from tests.kernels.support import (
     assert_matches,
     built,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import hvxdsl as hx
-from hvxdsl.kernels.lanes import deinterleave, interleave
-from hvxdsl.kernels.winograd import Transforms
+from hvxdsl.ops.conv.winograd import Transforms
+from hvxdsl.ops.permutes import deinterleave, interleave
 
 
 @hx.kernel

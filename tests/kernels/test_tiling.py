@@ -7,7 +7,7 @@ import pytest
 
 import hvxdsl as hx
 from hvxdsl.kernels import SHIPPED
-from hvxdsl.kernels.plans import Keep, Residence
+from hvxdsl.ops.conv.cost import Keep, Residence
 from hvxdsl.sim import Machine
 from tests.kernels.support import assert_matches, prefix_mask, reference, run, sample, spy_on_plans
 
@@ -87,5 +87,5 @@ def test_threads_share_the_cache_and_change_no_bit():
 
 
 def test_without_renewals_the_traffic_would_be_noticed(monkeypatch):
-    monkeypatch.setattr("hvxdsl.kernels.blocks._Passage._renew", lambda *place: None)
+    monkeypatch.setattr("hvxdsl.ops.conv.nest._Passage._renew", lambda *place: None)
     assert traffic("conv1d", frames=1921, taps=7)[0] > 2

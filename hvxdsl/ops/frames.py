@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import hvxdsl as hx
-from hvxdsl.kernels.lanes import LANES, Index, ceil_div
-from hvxdsl.kernels.parts import Part, even_size
+from hvxdsl.ops.partition import Part, even_size
+from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
 FETCH_BYTES = 65535  # The most that l2fetch takes for a width or a stride.
 STREAMED_LINES = 3072  # Three quarters of a 512 KiB cache.

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import NamedTuple
 
-import numpy as np
-
 import hvxdsl as hx
-from hvxdsl.kernels.checks import Array
 
 
 class WideSum(NamedTuple):
@@ -52,14 +48,4 @@ def scale_and_round(k: hx.Builder, total: WideSum, scale: hx.Scalar) -> hx.Vecto
     # A half rounds up if anything followed it, or if that makes the result even.
     is_tie_to_keep = (dropped | doubled & 2) == 0
     rounded: hx.Vector = hx.average(doubled, hx.where(is_tie_to_keep, k.splat(hx.i32, 0), 1))
-    return rounded
-
-
-def scale_and_round_reference(total: Array, scale: Array) -> Array:
-    """The same rounding, unsaturated but for ±2^30. Python's integers settle what float64 cannot."""
-    total, scale = np.broadcast_arrays(total, np.asarray(scale, np.float32).astype(np.float64))
-    product = np.clip(total * scale, -(2**30), 2**30)
-    rounded: Array = np.rint(product).astype(np.int64)
-    for at in zip(*np.nonzero(product % 1 == 0.5), strict=True):
-        rounded[at] = round(int(total[at]) * Fraction(float(scale[at])))
     return rounded

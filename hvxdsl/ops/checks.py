@@ -1,16 +1,10 @@
-"""What the shipped kernels ask of their parameters, and the samples that `hvx verify` gives them."""
+"""What operators and kernels ask of their parameters."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 import hvxdsl as hx
-
-Array = NDArray[Any]
 
 MAX_CHANNELS = 1 << 14
 MAX_FRAMES = 1 << 22
@@ -36,17 +30,3 @@ def require_odd_taps(taps: int) -> None:
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise hx.HvxError(f"{name} is {value}, but must be one of {', '.join(choices)}")
-
-
-def masked(x: Array, mask: Array) -> Array:
-    """A select, not a product: a masked frame becomes zero even if it held NaN."""
-    return np.where(mask != 0, x, 0)
-
-
-def valid_length(mask: Array) -> int:
-    return int(np.flatnonzero(mask).max(initial=-1)) + 1
-
-
-def sample_weights(rng: np.random.Generator, shape: tuple[int, ...], terms: int) -> Array:
-    """Weights that leave a sum of `terms` products about as large as its inputs."""
-    return rng.normal(0, terms**-0.5, shape).astype(np.float32)

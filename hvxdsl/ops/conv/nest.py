@@ -1,4 +1,4 @@
-"""The nest of loops that every dense convolution shares. `plans.py` describes it."""
+"""The nest of loops that every dense convolution shares. `cost.py` describes it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import hvxdsl as hx
-from hvxdsl.kernels.frames import (
+from hvxdsl.ops.conv.cost import Costs, Keep, Plan, Problem
+from hvxdsl.ops.conv.microkernel import GROUP, Filter
+from hvxdsl.ops.frames import (
     FETCH_BYTES,
     Sink,
     Source,
@@ -19,10 +21,8 @@ from hvxdsl.kernels.frames import (
     prefetch,
     prefetch_frames,
 )
-from hvxdsl.kernels.lanes import LANES, Index, ceil_div
-from hvxdsl.kernels.parts import Part, starts
-from hvxdsl.kernels.plans import Costs, Keep, Plan, Problem
-from hvxdsl.kernels.tiles import GROUP, Filter
+from hvxdsl.ops.partition import Part, starts
+from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
 MARGIN_BYTES = 4 * 128  # Of `Method.rows`.
 

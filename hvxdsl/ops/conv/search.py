@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from hvxdsl.kernels.lanes import LANES, ceil_div
-from hvxdsl.kernels.parts import even_size
-from hvxdsl.kernels.plans import CACHE, Costs, Keep, Order, Plan, Problem
-from hvxdsl.kernels.tiles import GROUP
+from hvxdsl.ops.conv.cost import CACHE, Costs, Keep, Order, Plan, Problem
+from hvxdsl.ops.conv.microkernel import GROUP
+from hvxdsl.ops.partition import even_size
+from hvxdsl.ops.permutes import LANES, ceil_div
 
 # As multiples of moving each tensor once: traffic up to the goal is free, and past the limit a last resort.
 GOAL, LIMIT = 1.8, 1.97

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import hvxdsl as hx
-from hvxdsl.kernels.lanes import LANES, Index, ceil_div, control_table, permute
-from hvxdsl.kernels.parts import Part, stretches
+from hvxdsl.ops.partition import Part, stretches
+from hvxdsl.ops.permutes import LANES, Index, ceil_div, control_table, permute
 
 GROUP = 8  # Output channels whose weights are packed together.
 ROWS = 4  # Output channels in a register tile.
@@ -87,6 +87,21 @@ class Filter:
                 weights = hx.rotate_lanes(weights, column - quarter * GROUP)
                 together = hx.where(k.valid(0, (quarter + 1) * GROUP), weights, together)
             packed.vector[0, (start + vector) * LANES] = together
+
+
+def same_filter(w: hx.Tensor, b: hx.Tensor, dilation: int) -> Filter:
+    """The filter of PyTorch's [out, in, taps] weights, centred on its middle tap."""
+    out_channels, in_channels, taps = w.shape
+    return Filter(
+        out_channels,
+        in_channels,
+        taps,
+        lead=taps // 2,
+        dilation=dilation,
+        weight=lambda o, i, tap: w[o, i, tap],
+        bias=lambda o: b[o].astype(hx.f32),
+        dtype=w.dtype,
+    )
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import hvxdsl as hx
-from hvxdsl.kernels.blocks import MARGIN_BYTES, Block, Method, Outputs
-from hvxdsl.kernels.lanes import LANES, Index
-from hvxdsl.kernels.parts import Part
-from hvxdsl.kernels.plans import LINE, Costs
-from hvxdsl.kernels.tiles import GROUP, Filter, Sums, add_tap, tiles
+from hvxdsl.ops.conv.cost import LINE, Costs
+from hvxdsl.ops.conv.microkernel import GROUP, Filter, Sums, add_tap, tiles
+from hvxdsl.ops.conv.nest import MARGIN_BYTES, Block, Method, Outputs
+from hvxdsl.ops.partition import Part
+from hvxdsl.ops.permutes import LANES, Index
 
 MOST_TERMS = 1536  # In one sum.
 

@@ -17,12 +17,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 import hvxdsl as hx
-from hvxdsl.kernels.blocks import MARGIN_BYTES, Block, Method, Outputs
-from hvxdsl.kernels.frames import as_f32
-from hvxdsl.kernels.lanes import LANES, Index, ceil_div, deinterleave, interleave
-from hvxdsl.kernels.parts import Part
-from hvxdsl.kernels.plans import LINE, Costs
-from hvxdsl.kernels.tiles import GROUP, Filter, Sums, tiles
+from hvxdsl.ops.conv.cost import LINE, Costs
+from hvxdsl.ops.conv.microkernel import GROUP, Filter, Sums, tiles
+from hvxdsl.ops.conv.nest import MARGIN_BYTES, Block, Method, Outputs
+from hvxdsl.ops.frames import as_f32
+from hvxdsl.ops.partition import Part
+from hvxdsl.ops.permutes import LANES, Index, ceil_div, deinterleave, interleave
 
 OUTPUTS = 4
 SPAN = OUTPUTS * LANES  # The frames in one vector of tiles.

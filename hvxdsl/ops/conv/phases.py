@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import hvxdsl as hx
-from hvxdsl.kernels.frames import (
+from hvxdsl.ops.frames import (
     Sink,
     Source,
     as_f32,
@@ -15,7 +15,7 @@ from hvxdsl.kernels.frames import (
     raw_windows,
     row_vector,
 )
-from hvxdsl.kernels.lanes import LANES, Index, deinterleave, interleave
+from hvxdsl.ops.permutes import LANES, Index, deinterleave, interleave
 
 # More than this are moved an element at a time, since their vectors would not fit the registers or the stack.
 PERMUTED_PHASES = 16

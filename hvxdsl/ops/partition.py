@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import hvxdsl as hx
-from hvxdsl.kernels.lanes import Index, ceil_div
+from hvxdsl.ops.permutes import Index, ceil_div
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import hvxdsl as hx
-from hvxdsl.kernels.blocks import Method, convolve_in_blocks, problem_of
-from hvxdsl.kernels.checks import require_choice, require_range
-from hvxdsl.kernels.direct import Direct, Fused
-from hvxdsl.kernels.frames import Extent, Sink, Source, Workspace
-from hvxdsl.kernels.lanes import LANES, ceil_div
-from hvxdsl.kernels.phases import PERMUTED_PHASES, merge, split
-from hvxdsl.kernels.plans import Plan, Problem
-from hvxdsl.kernels.tiles import GROUP, Filter
-from hvxdsl.kernels.tiling import GOAL, best_plan
-from hvxdsl.kernels.winograd import Winograd
+from hvxdsl.ops.checks import require_choice, require_range
+from hvxdsl.ops.conv.cost import Plan, Problem
+from hvxdsl.ops.conv.direct import Direct, Fused
+from hvxdsl.ops.conv.microkernel import GROUP, Filter
+from hvxdsl.ops.conv.nest import Method, convolve_in_blocks, problem_of
+from hvxdsl.ops.conv.phases import PERMUTED_PHASES, merge, split
+from hvxdsl.ops.conv.search import GOAL, best_plan
+from hvxdsl.ops.conv.winograd import Winograd
+from hvxdsl.ops.frames import Extent, Sink, Source, Workspace
+from hvxdsl.ops.permutes import LANES, ceil_div
 
 # There is also "frugal", which tuning need not try: it spends cycles to save misses, which are free there.
 METHODS = ("direct", "phases", "winograd")

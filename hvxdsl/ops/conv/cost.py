@@ -1,6 +1,6 @@
 """A way to cut a convolution up, and what it costs in packets and in cache traffic.
 
-Every dense convolution is the same nest of loops, which `blocks.py` records:
+Every dense convolution is the same nest of loops, which `nest.py` records:
 
     for each run of output channels
         for each span of time
@@ -21,9 +21,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from hvxdsl.kernels.lanes import LANES, ceil_div
-from hvxdsl.kernels.parts import even_size
-from hvxdsl.kernels.tiles import GROUP
+from hvxdsl.ops.conv.microkernel import GROUP
+from hvxdsl.ops.partition import even_size
+from hvxdsl.ops.permutes import LANES, ceil_div
 
 LINE = 128
 CACHE = 500 * 1024  # Of 512 KiB. The rest is for the mask, tables, biases and stacks.

@@ -1,0 +1,1 @@
+"""Operators on tensors, written in the public language. Kernels are made of these."""

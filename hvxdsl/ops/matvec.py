@@ -1,0 +1,67 @@
+"""A matrix of unsigned bytes times a vector of them, with zero points, as in asymmetric quantisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import hvxdsl as hx
+from hvxdsl.ops.frames import prefetch
+from hvxdsl.ops.permutes import LANES
+from hvxdsl.ops.requantise import WideSum, scale_and_round
+
+# A term is at most 255^2, so an i32 holds the sum of this many.
+SAFE_TERMS = 1 << 15
+
+
+def matvec_u8(
+    k: hx.Builder,
+    x: hx.Tensor,
+    w: hx.Tensor,
+    b: hx.Tensor,
+    y: hx.Tensor,
+    x_zero: int,
+    w_zero: int,
+    y_zero: int,
+    scale: float,
+) -> None:
+    units, inputs = w.shape
+    lane_sums = k.scratch(hx.i32, (LANES, LANES), per_thread=True)
+    factor = k.table(np.array([scale], np.float32))
+
+    y.vector[(units - 1) // 128 * 128] = k.splat(hx.u8, 0)
+    for first in k.parallel(0, units, LANES, peel=False):
+        prefetch(k, w, first + LANES, 0, inputs, LANES)
+        total = WideSum.of(b.vector[first])
+        for start in range(0, inputs, SAFE_TERMS):
+            stop = min(start + SAFE_TERMS, inputs)
+            for unit in k.range(LANES):
+                row = w.at(hx.minimum(first + unit, units - 1))
+                lane_sums.vector[unit, 0] = _lane_sums(k, x, row, range(start, stop, 128), x_zero, w_zero)
+            sums = _sum_each([lane_sums.vector[unit, 0] for unit in range(LANES)])
+            total = total.plus(WideSum.of(sums + (stop - start) * x_zero * w_zero))
+        result = scale_and_round(k, total, factor[0]) + y_zero
+        halves = hx.pack(result, result, hx.i16)
+        y.put(first, value=hx.pack(halves, halves, hx.u8), where=k.valid(0, LANES, hx.u8))
+
+
+def _lane_sums(
+    k: hx.Builder, x: hx.Tensor, w: hx.Tensor, columns: range, x_zero: int, w_zero: int
+) -> hx.Vector:
+    """Lanes that add up to the sum of w * x - x_zero * w - w_zero * x, modulo 2^32."""
+    products, offsets = k.var(hx.u32, 0), k.var(hx.u32, 0)
+    # A short row is unrolled, so that the loop over the units is the one that is pipelined.
+    for t in columns if len(columns) <= 4 else k.range(columns.start, columns.stop, columns.step):
+        values, weights = x.vector[t], w.window(t)
+        products.set(k.op.Vuw_vrmpyacc_VuwVubVub(products.get(), values, weights))
+        for factor, vector in ((x_zero, weights), (w_zero, values)):
+            if factor:
+                offsets.set(k.op.Vuw_vrmpyacc_VuwVubRub(offsets.get(), vector, factor * 0x0101_0101))
+    sums: hx.Vector = (products - offsets).bitcast(hx.i32)
+    return sums
+
+
+def _sum_each(vectors: list[hx.Vector]) -> hx.Vector:
+    """Lane i of the result is the sum of the lanes of `vectors[i]`. Each round halves their number."""
+    while len(vectors) > 1:
+        vectors = [even + odd for even, odd in map(hx.deinterleave, vectors[0::2], vectors[1::2])]
+    return vectors[0]
