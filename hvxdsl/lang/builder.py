@@ -19,10 +19,12 @@ from hvxdsl.lang.control import Branch, Range
 from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.interface import Interface
 from hvxdsl.lang.masks import Mask
+from hvxdsl.lang.math import reciprocal
 from hvxdsl.lang.tensors import Index, Storage, Tensor, checked_shape, dense_strides, valid_lanes
 from hvxdsl.lang.tracing.recorder import Recorder, mistake
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, integer_limits, integer_type, u32
 from hvxdsl.lang.values import vector_ops
+from hvxdsl.lang.values.conversions import convert
 from hvxdsl.lang.values.numeric import (
     Operand,
     Pair,
@@ -47,6 +49,10 @@ _LARGEST_FETCH = 0xFFFF
 
 class Builder:
     """Declares a kernel's tensors, and records its loops and branches."""
+
+    # `astype` and `/` are written in the language themselves, so values reach them through their builder.
+    _convert = staticmethod(convert)
+    _reciprocal = staticmethod(reciprocal)
 
     def __init__(self, options: Options) -> None:
         self.target = options.target

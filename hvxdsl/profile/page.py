@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 from string import Template
+from typing import TYPE_CHECKING
 
 from hvxdsl.errors import Location
 from hvxdsl.isa import Instruction
 from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.profile import summary
-from hvxdsl.profile.report import HOT_SHARE, LoopReport, PacketReport, Report
+
+if TYPE_CHECKING:
+    from hvxdsl.profile.report import LoopReport, PacketReport, Report
 
 PIPES = {PERMUTE: "permute", SHIFT: "shift", MULTIPLY0: "multiply 0", MULTIPLY1: "multiply 1"}
 _ALL_PIPES = sum(PIPES)
@@ -110,7 +113,7 @@ class _Page:
         )
         title = f"{loop.name}, around its inner loops" if loop.inner else loop.name
         return self.section(
-            f"at{loop.address:x}", title, facts, loop.packets, share >= HOT_SHARE and not loop.inner
+            f"at{loop.address:x}", title, facts, loop.packets, share >= summary.HOT_SHARE and not loop.inner
         )
 
     def section(

@@ -13,12 +13,12 @@ from hvxdsl.compiler.packets.resources import resource_bound
 from hvxdsl.errors import Location
 from hvxdsl.files import write_file
 from hvxdsl.profile.flow import Flow, FlowLoop
+from hvxdsl.profile.page import render_page
+from hvxdsl.profile.summary import HOT_SHARE, render_text
 from hvxdsl.sim import Machine, Module, Profile
 from hvxdsl.sim.engine import timing
 
 FORMAT_VERSION = 1
-# A hot loop is an innermost one that takes at least this share of the cycles.
-HOT_SHARE = 0.02
 
 LoopNotes = Mapping[int, tuple[Location | None, int]]
 
@@ -126,16 +126,12 @@ class Report:
 
     def html(self) -> str:
         """One page that needs no other file."""
-        from hvxdsl.profile.page import render_page
-
         return render_page(self)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         write_file(path, self.html().encode(errors="replace"))
 
     def __str__(self) -> str:
-        from hvxdsl.profile.summary import render_text
-
         return render_text(self)
 
 

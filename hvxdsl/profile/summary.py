@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from hvxdsl.profile.report import LoopReport, Report
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from hvxdsl.profile.report import LoopReport, Report
+
+# A hot loop is an innermost one that takes at least this share of the cycles.
+HOT_SHARE = 0.02
 # Each column's heading, and what it means.
 COLUMNS = {
     "loop": "The line of its k.range, or its address",

@@ -56,9 +56,7 @@ class Numeric(Traced):
 
     def astype(self, dtype: DType) -> Any:
         """The same numbers in another type. A vector widens to a pair, and a pair narrows to a vector."""
-        from hvxdsl.lang.values.conversions import convert
-
-        return convert(self, dtype)
+        return self.builder._convert(self, dtype)
 
     def bitcast(self: Self, dtype: DType) -> Self:
         """The same bits as another type."""
@@ -358,9 +356,7 @@ def _divide_vectors(operator: str, a: object, b: object, constant: int | None) -
         return _scaled(a, 1 / cast(float, b))
     if isinstance(b._parts[0], Linear) and b.dtype is not f16:
         return binary("*", a, 1.0 / b)
-    from hvxdsl.lang.math import reciprocal
-
-    inverse: Numeric = reciprocal(b)
+    inverse: Numeric = b.builder._reciprocal(b)
     return inverse if not isinstance(a, Numeric) and a == 1 else binary("*", a, inverse)
 
 
