@@ -1,12 +1,15 @@
 """Packets: order, pairing and verdicts against llvm-mc, and where we differ from it on purpose."""
 
 import random
+import struct
 from dataclasses import replace
 
 import pytest
 
 from hvxdsl.asm import assemble, decode_packet, fits
+from hvxdsl.asm.packets.legality import broken_rule
 from hvxdsl.isa import Target
+from hvxdsl.isa.instruction import PARSE_ENDLOOP, PARSE_LAST, PARSE_MASK, PARSE_MORE
 from tests.asm.support import only_error
 from tests.oracles import tool
 from tools.differential import golden
@@ -157,3 +160,51 @@ def test_a_write_of_p3_at_the_end_of_a_pipelined_loop_gets_a_warning():
 def test_opposite_conditions_and_several_compares_get_no_warning():
     text = "{ if (p0) r0 = #1; if (!p0) r0 = #2 }\n{ p0 = cmp.eq(r0,r1); p0 = cmp.gt(r2,r3) }"
     assert assemble(text + "\n{ v0.tmp = vmem(r0+#0); v0 = vnot(v0) }").warnings == ()
+
+
+def test_no_packet_that_llvm_mc_made_breaks_a_rule():
+    codes = [row[-1] for name in ("packets.tsv", "forms.tsv") for row in golden.read(name)]
+    packets = [decode_packet(bytes.fromhex(code)) for code in codes if code != golden.REFUSED]
+    assert len(packets) > 5000
+    assert [(str(packet), reason) for packet in packets if (reason := broken_rule(packet, 81))] == []
+
+
+def forced_together(statements, endloop=False):
+    """One packet of the statements' words, in their order, whatever the rules say."""
+    words = [word for each in statements for (word,) in struct.iter_unpack("<I", assemble(each).text)]
+    marks = [PARSE_ENDLOOP if endloop else PARSE_MORE, *[PARSE_MORE] * (len(words) - 2)]
+    marks.append(words[-1] & PARSE_MASK and PARSE_LAST)
+    marked = [word & ~PARSE_MASK | mark for word, mark in zip(words, marks, strict=True)]
+    return decode_packet(struct.pack(f"<{len(words)}I", *marked))
+
+
+DUPLEX = "{ r0 = memw(r1+#0); r2 = #1 }"
+
+
+@pytest.mark.parametrize(
+    ("statements", "reason"),
+    [
+        (["memw(r5+#0) = r1", "memw(r5+#4) = r2", "memw(r5+#8) = r3"], "only slots 0 and 1"),
+        (["r0 = asl(r1,#1)", "r2 = asl(r1,#2)", "r3 = asl(r1,#3)"], "too few slots"),
+        (["r0 = memw(r1+#0)", "r2 = asl(r1,#2)"], "out of order: `r2 = asl(r1,#2)` needs slot 2 or 3"),
+        (["v0 = vror(v1,r0)", "v4 = vdelta(v5,v6)"], "too few HVX pipes"),
+        (["v0 = vmem(r0+#0)", "v1 = vmem(r1+#0)"], "only one vector load"),
+        (["r8 = #1", "r9:8 = combine(r1,r2)"], "both write r8"),
+        (["r2 = #5", DUPLEX], "both write r2"),
+        (["r8 = memw(r9+#0)", DUPLEX], "no other memory access"),
+        (["r8 = #1", "r9 = #1", "r10 = #1", DUPLEX], "at most four instructions"),
+        (["trap0(#1)", "nop"], "must be alone"),
+        (["jump 0", "if (p0) jump 0"], "cannot be the first of two branches"),
+    ],
+)
+def test_a_decoded_packet_is_held_to_the_rules(statements, reason):
+    assert reason in broken_rule(forced_together(statements))
+
+
+def test_the_end_of_a_decoded_loop_is_held_to_the_rules():
+    for statement, reason in (
+        ("jumpr r31", "last packet of a hardware loop"),
+        ("lc0 = r0", "both write lc0"),
+    ):
+        assert broken_rule(forced_together([statement, "nop"])) is None
+        assert reason in broken_rule(forced_together([statement, "nop"], endloop=True))

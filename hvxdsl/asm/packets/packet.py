@@ -33,23 +33,12 @@ from hvxdsl.asm.packets.rules import (
 )
 from hvxdsl.asm.packets.shuffle import SLOT_COUNT, Conflict, duplex_needs, needs_of, shuffle
 from hvxdsl.isa import Form, Instruction, table
-from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_ENDLOOP, PARSE_LAST, PARSE_MORE
 
 NO_LOOP = (False, False)
 _COUNTED, _COUNT_BITS = ONE_BRANCH | ONE_HALF, 0xF
 _MOST_INSTRUCTIONS = 8  # Two compounds and a duplex would make four words of seven.
-_PIPE_NAMES: dict[tuple[int, ...], str] = {
-    (PERMUTE,): "the permute pipe",
-    (SHIFT,): "the shift pipe",
-    (PERMUTE, SHIFT): "the permute or the shift pipe",
-    (PERMUTE | SHIFT,): "the permute and the shift pipe",
-    (MULTIPLY0, MULTIPLY1): "one of the two multipliers",
-    (MULTIPLY0 | MULTIPLY1,): "both multipliers",
-    (PERMUTE | SHIFT, MULTIPLY0 | MULTIPLY1): "both multipliers, or the permute and the shift pipe",
-    (PERMUTE, SHIFT, MULTIPLY0, MULTIPLY1): "one of the four pipes",
-    (PERMUTE | SHIFT | MULTIPLY0 | MULTIPLY1,): "all four pipes",
-}
+_MOVE_ONE = "Move one of them to another packet."
 
 
 @cache
@@ -67,24 +56,6 @@ def _word_count(members: Sequence[Member]) -> int:
 def _minimum_words(loops: tuple[bool, bool]) -> int:
     """A loop's end is marked in a word that is not the last."""
     return 3 if loops[1] else 2 if loops[0] else 0
-
-
-def _explain(conflict: Conflict, members: Sequence[Member]) -> PacketError:
-    culprits = [members[index] for index in conflict.members]
-    if conflict.reason == "pipes":
-        uses = [f"`{each}` needs {_PIPE_NAMES[each.needs.pipes]}" for each in culprits]
-        message = f"too few HVX pipes: {', and '.join(uses)}"
-    elif conflict.reason == "slots":
-        uses = []
-        for each, mask in zip(culprits, conflict.slots, strict=True):
-            numbers = [str(slot) for slot in range(SLOT_COUNT) if mask >> slot & 1]
-            uses.append(
-                f"`{each}` needs slot {' or '.join(numbers)}" if numbers else f"`{each}` has none left"
-            )
-        message = f"too few slots: {', '.join(uses)}"
-    else:
-        message = f"{conflict.reason}, but this one has {', '.join(f'`{each}`' for each in culprits)}"
-    return PacketError(culprits[-1].source, message, "Move one of them to another packet.")
 
 
 class Packet:
@@ -196,9 +167,12 @@ class Packet:
             extenders = words - len(members)
             message = f"a packet holds at most four words and four instructions, but this has {len(source)}"
             message += f" and {extenders} extender{'s' * (extenders > 1)}" * (extenders > 0)
-            raise PacketError(source[-1].source, message, "Move one of them to another packet.")
+            raise PacketError(source[-1].source, message, _MOVE_ONE)
         if isinstance(order, Conflict):
-            raise _explain(order, members)
+            reason = order.explain(members, [member.needs for member in members])
+            raise PacketError(
+                members[order.members[-1]].source, reason, "Move one of them to another packet."
+            )
         self.members = members if is_settled else [members[index] for index in order]
 
     def _with_compounds(self) -> list[Member]:

@@ -6,16 +6,29 @@ Thousands of forms have only a few dozen distinct `Needs`, so every answer is me
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
 from hvxdsl.isa import Form
+from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 
 SLOT0, SLOT1, SLOT3 = 1, 2, 8
 SLOT_COUNT = 4
 _BRANCH_SLOTS = ((8, 4), (8, 2), (8, 1), (4, 2), (4, 1), (2, 1))
 _WHOLE_SLOT = 12  # Divisible by every number of slots.
+_PIPE_NAMES: dict[tuple[int, ...], str] = {
+    (PERMUTE,): "the permute pipe",
+    (SHIFT,): "the shift pipe",
+    (PERMUTE, SHIFT): "the permute or the shift pipe",
+    (PERMUTE | SHIFT,): "the permute and the shift pipe",
+    (MULTIPLY0, MULTIPLY1): "one of the two multipliers",
+    (MULTIPLY0 | MULTIPLY1,): "both multipliers",
+    (PERMUTE | SHIFT, MULTIPLY0 | MULTIPLY1): "both multipliers, or the permute and the shift pipe",
+    (PERMUTE, SHIFT, MULTIPLY0, MULTIPLY1): "one of the four pipes",
+    (PERMUTE | SHIFT | MULTIPLY0 | MULTIPLY1,): "all four pipes",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +59,23 @@ class Conflict:
     reason: str
     members: tuple[int, ...]
     slots: tuple[int, ...] = ()  # What remained open to each culprit, if slots ran out.
+
+    def explain(self, names: Sequence[object], packet: Sequence[Needs]) -> str:
+        """`names` are what the message calls the instructions."""
+        if self.reason == "pipes":
+            uses = [f"`{names[index]}` needs {_PIPE_NAMES[packet[index].pipes]}" for index in self.members]
+            return f"too few HVX pipes: {', and '.join(uses)}"
+        if self.reason == "slots":
+            uses = [
+                f"`{names[index]}` " + (f"needs {slot_names(mask)}" if mask else "has none left")
+                for index, mask in zip(self.members, self.slots, strict=True)
+            ]
+            return f"too few slots: {', '.join(uses)}"
+        return f"{self.reason}, but this one has {', '.join(f'`{names[index]}`' for index in self.members)}"
+
+
+def slot_names(mask: int) -> str:
+    return "slot " + " or ".join(str(slot) for slot in range(SLOT_COUNT) if mask >> slot & 1)
 
 
 @cache
