@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import random
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
 
@@ -59,9 +59,9 @@ class _Placer:
                     self.inputs[unit].append(life.maker)
                     self.outputs[life.maker].append(unit)
 
-    def leaves_room(self, unit: int, rows: list[list[int]], row: int, placed: Container[int]) -> bool:
+    def leaves_room(self, unit: int, row: int) -> bool:
         """Whether the units that need a scarce pipe would still find enough packets with it free."""
-        can_share = self.rules.can_share
+        can_share, rows = self.rules.can_share, self.rows
         for users in self.scarce:
             sample = users[0]
             if (
@@ -69,7 +69,7 @@ class _Placer:
                 and can_share(rows[row], sample)
                 and not can_share([*rows[row], unit], sample)
             ):
-                waiting = sum(each not in placed for each in users)
+                waiting = sum(each not in self.times for each in users)
                 if waiting and sum(can_share(each, sample) for each in rows) <= waiting:
                     return False
         return True
@@ -124,67 +124,67 @@ class _Placer:
         return sorted(range(self.count), key=keys.__getitem__)
 
     def attempt(self, attempt: int) -> list[int] | None:
-        rules, interval = self.rules, self.rules.interval
+        """A time for each unit, unless the evictions go on too long."""
         order = self.order(attempt)
-        rank = {unit: index for index, unit in enumerate(order)}
-        queue = list(range(self.count))
-        times: dict[int, int] = {}
-        forced: set[int] = set()
-        rows: list[list[int]] = [[] for _ in range(interval)]
-        cursor = 0
-
-        def evict(unit: int) -> None:
-            rows[times.pop(unit) % interval].remove(unit)
-            heapq.heappush(queue, rank[unit])
-
+        self.is_forward = attempt % 2 == 1
+        self.ranks = {unit: index for index, unit in enumerate(order)}
+        self.queue = list(range(self.count))
+        self.times: dict[int, int] = {}
+        self.forced: set[int] = set()
+        self.rows: list[list[int]] = [[] for _ in range(self.rules.interval)]
+        self.cursor = 0  # Where the last unit with no placed neighbour went.
         for _ in range(7 * self.count + 20):
-            if not queue:
+            if not self.queue:
                 # The slot test is a heuristic, which a row might fail after losing an instruction.
-                return (
-                    [times[unit] for unit in range(self.count)] if all(map(rules.can_share, rows)) else None
-                )
-            unit = order[heapq.heappop(queue)]
-            lower = {each: times[each] + gap for each, gap in rules.before[unit] if each in times}
-            upper = {each: times[each] - gap for each, gap in rules.after[unit] if each in times}
-            early, late = max(lower.values(), default=-_FAR), min(upper.values(), default=_FAR)
-            fed = any(each in times for each in self.inputs[unit])
-            feeding = any(each in times for each in self.outputs[unit])
-            forward = fed if fed != feeding else attempt % 2 == 1
-            start = (early if forward else late) if fed or feeding else min(max(cursor, early), late)
-            later = range(max(start, early), min(start + interval, late + 1))
-            sooner = range(min(start, late), max(start - interval, early - 1), -1)
-            candidates = chain(later, sooner) if forward else chain(sooner, later)
-            free = (each for each in candidates if rules.can_share(rows[each % interval], unit))
-            time = next(free, None)
-            if time is not None and self.scarce:
-                sparing = (
-                    each
-                    for each in chain([time], free)
-                    if self.leaves_room(unit, rows, each % interval, times)
-                )
-                time = next(sparing, time)
-            if time is None:
-                # Forcing a unit into the same place again would only undo the last eviction.
-                nudge = (
-                    self.random.randrange(min(interval, 2 + max(late - early + 1, 0)))
-                    if unit in forced
-                    else 0
-                )
-                time = start + nudge if forward else start - nudge
-                forced.add(unit)
-                violated = [each for each in lower if lower[each] > time] + [
-                    each for each in upper if upper[each] < time
-                ]
-                for each in dict.fromkeys(violated):
-                    evict(each)
-                while not rules.can_share(rows[time % interval], unit):
-                    evict(
-                        self.random.choice(
-                            rules.obstacles(rows[time % interval], unit) or rows[time % interval]
-                        )
-                    )
-            rows[time % interval].append(unit)
-            times[unit] = time
-            if not (fed or feeding):
-                cursor = time
+                is_legal = all(map(self.rules.can_share, self.rows))
+                return [self.times[unit] for unit in range(self.count)] if is_legal else None
+            self.place(order[heapq.heappop(self.queue)])
         return None
+
+    def place(self, unit: int) -> None:
+        rules, times = self.rules, self.times
+        early = max((times[each] + gap for each, gap in rules.before[unit] if each in times), default=-_FAR)
+        late = min((times[each] - gap for each, gap in rules.after[unit] if each in times), default=_FAR)
+        fed = any(each in times for each in self.inputs[unit])
+        feeding = any(each in times for each in self.outputs[unit])
+        forward = fed if fed != feeding else self.is_forward
+        start = (early if forward else late) if fed or feeding else min(max(self.cursor, early), late)
+        later = range(max(start, early), min(start + rules.interval, late + 1))
+        sooner = range(min(start, late), max(start - rules.interval, early - 1), -1)
+        time = self.free_time(unit, chain(later, sooner) if forward else chain(sooner, later))
+        if time is None:
+            # Forcing a unit into the same place again would only undo the last eviction.
+            reach = min(rules.interval, 2 + max(late - early + 1, 0))
+            nudge = self.random.randrange(reach) if unit in self.forced else 0
+            time = start + nudge if forward else start - nudge
+            self.force(unit, time)
+        self.rows[time % rules.interval].append(unit)
+        times[unit] = time
+        if not (fed or feeding):
+            self.cursor = time
+
+    def free_time(self, unit: int, candidates: Iterable[int]) -> int | None:
+        """The first with room for the unit, or better, one that also spares the scarce pipes."""
+        interval, first = self.rules.interval, None
+        for time in candidates:
+            if self.rules.can_share(self.rows[time % interval], unit):
+                if self.leaves_room(unit, time % interval):
+                    return time
+                first = time if first is None else first
+        return first
+
+    def force(self, unit: int, time: int) -> None:
+        """Evict whatever keeps the unit from this time."""
+        rules, times = self.rules, self.times
+        self.forced.add(unit)
+        violated = [each for each, gap in rules.before[unit] if each in times and times[each] + gap > time]
+        violated += [each for each, gap in rules.after[unit] if each in times and times[each] - gap < time]
+        for each in dict.fromkeys(violated):
+            self.evict(each)
+        row = self.rows[time % rules.interval]
+        while not rules.can_share(row, unit):
+            self.evict(self.random.choice(rules.obstacles(row, unit) or row))
+
+    def evict(self, unit: int) -> None:
+        self.rows[self.times.pop(unit) % self.rules.interval].remove(unit)
+        heapq.heappush(self.queue, self.ranks[unit])

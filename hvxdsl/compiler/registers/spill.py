@@ -184,34 +184,28 @@ class _Spiller(MachineWriter):
         slot = Slot()
         self.location = loop.location
         self.spilled[loop.location] += 1
-
-        def written_at(region: list[Node], position: int) -> None:
-            region[position:position], self.nodes = self.nodes, []
-
-        def after_maker(region: list[Node], value: object, otherwise: int) -> int:
-            return next((at + 1 for at, node in enumerate(region) if value in results_of(node)), otherwise)
-
-        def reload_before_use(region: list[Node], value: Value, start: int) -> int:
-            readers = (at for at in range(start, len(region)) if value in uses_of(region[at]))
-            position = next(readers, len(region))
-            self.load(value, slot)
-            last = self.nodes[-1]
-            assert isinstance(last, Op)
-            last.results = (value,)
-            end = position + len(self.nodes)
-            written_at(region, position)
-            return end
-
-        self.nodes = []
         loop.carried.remove(carried)
         if isinstance(carried.init, Value):
-            self.store(carried.init, slot)
-            written_at(around, after_maker(around, carried.init, around.index(loop)))
-        reloaded = reload_before_use(loop.body, carried.param, 0)
+            self.store_at(around, _after_maker(around, carried.init, around.index(loop)), carried.init, slot)
+        reloaded = self.reload_before_use(loop.body, 0, carried.param, slot)
         assert isinstance(carried.next, Value)
-        self.store(carried.next, slot)
-        written_at(loop.body, max(reloaded, after_maker(loop.body, carried.next, len(loop.body))))
-        reload_before_use(around, carried.result, around.index(loop) + 1)
+        made = _after_maker(loop.body, carried.next, len(loop.body))
+        self.store_at(loop.body, max(reloaded, made), carried.next, slot)
+        self.reload_before_use(around, around.index(loop) + 1, carried.result, slot)
+
+    def store_at(self, region: list[Node], position: int, value: Value, slot: Slot) -> None:
+        self.nodes = []
+        self.store(value, slot)
+        region[position:position] = self.nodes
+
+    def reload_before_use(self, region: list[Node], start: int, value: Value, slot: Slot) -> int:
+        """Define the value before its first reader from `start` on, and return that reader's position."""
+        position = next((at for at in range(start, len(region)) if value in uses_of(region[at])), len(region))
+        self.nodes = []
+        self.load(value, slot)
+        operations(self.nodes)[-1].results = (value,)
+        region[position:position] = self.nodes
+        return position + len(self.nodes)
 
     def evict(self, scope: _Scope, value: Value) -> bool:
         """Free its register, and say whether that took a store."""
@@ -273,14 +267,7 @@ class _Spiller(MachineWriter):
             if isinstance(node, Loop):
                 self.loop(scope, node, index)
             else:
-                self.fetch(scope, reads[index])
-                node.args = tuple(
-                    scope.resident.get(each, each) if isinstance(each, Value) else each for each in node.args
-                )
-                self.release(scope, reads[index], index)
-                for value in list(scope.resident) if node.code is Pseudo.FORK else ():
-                    self.evict(scope, value)
-                self.make_room(scope, len(made), (), scope.limit)
+                self.op(scope, node, index, reads[index])
             self.nodes.append(node)
             scope.resident.update((value, value) for value in made)
             self.release(scope, made, -1)
@@ -293,53 +280,57 @@ class _Spiller(MachineWriter):
             del self.slots[value]
         nodes[:], self.nodes = self.nodes, outer
 
+    def op(self, scope: _Scope, op: Op, index: int, reads: list[Value]) -> None:
+        self.fetch(scope, reads)
+        op.args = tuple(
+            scope.resident.get(each, each) if isinstance(each, Value) else each for each in op.args
+        )
+        self.release(scope, reads, index)
+        for value in list(scope.resident) if op.code is Pseudo.FORK else ():
+            self.evict(scope, value)
+        self.make_room(scope, len(self.mine(op.results)), (), scope.limit)
+
     def loop(self, scope: _Scope, loop: Loop, index: int) -> None:
-        own, demand = self.measure(loop)
         free, entering = self.free(loop), self.mine(loop.entry_uses())
-        limit = min(self.limit(each.origin, [each, *each.body]) for each in loops([loop]))
-        kept = dict.fromkeys(scope.pinned)
-        if loop.scheduled or own + len(kept.keys() | free) <= limit:
-            kept.update(dict.fromkeys(free))
-            room = limit - own
-        else:
-            room = limit - demand
-            weights = self.weights(loop)
-            wanted = sorted((value for value in free if value not in kept), key=lambda each: -weights[each])
-            kept.update(dict.fromkeys(wanted[: max(room - len(kept), 0)]))
-        # What is not kept is evicted first, and is stored even if only the body still reads it.
-        others = [value for value in scope.resident if value not in kept]
-        outlasting = [value for value in others if scope.uses[value][-1] > index and value not in free]
-        outlasting.sort(
-            key=lambda value: (value in self.recipes, next(at for at in scope.uses[value] if at > index))
-        )
-        staying = outlasting[: max(room - len(kept), 0)]
-        leaving = [value for value in others if value not in staying]
-        parked = sum(self.evict(scope, value) for value in leaving if value not in entering)
-        if self.file == "V" and parked > _FEW_PARKED and own < _NEVER:
+        kept, spare = self.kept_inside(scope, loop)
+        through = {*kept, *self.needed_soonest_after(scope, loop, index, kept)[:spare]}
+        # What does not stay is evicted first, and is stored even if only the body still reads it.
+        leaving = [value for value in scope.resident if value not in through and value not in entering]
+        parked = sum(self.evict(scope, value) for value in leaving)
+        if self.file == "V" and parked > _FEW_PARKED and self.measure(loop)[0] < _NEVER:
             self.spilled[loop.location] += parked
-        self.fetch(scope, {**kept, **dict.fromkeys(entering)})
-        loop.trips = loop.trips.substitute(
-            {value: scope.resident[value] for value in self.mine(loop.trips.terms)}
-        )
-        loop.condition = loop.condition and scope.resident.get(loop.condition, loop.condition)
-        for each in loop.carried:
-            each.init = each.init and _renamed(each.init, scope)
+        self.fetch(scope, dict.fromkeys([*kept, *entering]))
+        _rename_entry(loop, scope)
         for value in entering:
-            if (
-                value not in kept
-                and value not in staying
-                and (value in free or scope.uses[value][-1] > index)
-            ):
+            if value not in through and (value in free or scope.uses[value][-1] > index):
                 self.evict(scope, value)
-        through = {value: name for value, name in scope.resident.items() if value in kept or value in staying}
-        params = self.mine(each.param for each in loop.carried)
-        inner_limit = _NEVER if loop.scheduled else self.limit(loop.origin, loop.body)
-        self.region(
-            loop.body,
-            loop,
-            _Scope({**through, **{each: each for each in params}}, inner_limit, through, loop=loop),
-        )
+        pinned = {value: name for value, name in scope.resident.items() if value in through}
+        params = {each: each for each in self.mine(each.param for each in loop.carried)}
+        limit = _NEVER if loop.scheduled else self.limit(loop.origin, loop.body)
+        self.region(loop.body, loop, _Scope({**pinned, **params}, limit, pinned, loop=loop))
         self.release(scope, self.mine([*entering, *free]), index)
+
+    def kept_inside(self, scope: _Scope, loop: Loop) -> tuple[dict[Value, None], int]:
+        """The outer values that hold a register throughout the loop, and how many registers that leaves."""
+        own, demand = self.measure(loop)
+        limit = min(self.limit(each.origin, [each, *each.body]) for each in loops([loop]))
+        everything = dict.fromkeys([*scope.pinned, *self.free(loop)])
+        if loop.scheduled or own + len(everything) <= limit:
+            return everything, max(limit - own - len(everything), 0)
+        weights = self.weights(loop)
+        wanted = sorted(everything, key=lambda each: (each not in scope.pinned, -weights[each]))
+        kept = dict.fromkeys([*scope.pinned, *wanted[: max(limit - demand, 0)]])
+        return kept, max(limit - demand - len(kept), 0)
+
+    def needed_soonest_after(
+        self, scope: _Scope, loop: Loop, index: int, kept: Collection[Value]
+    ) -> list[Value]:
+        """The values in registers that only the code after the loop reads. Constants come last."""
+        others = (value for value in scope.resident if value not in kept and value not in self.free(loop))
+        return sorted(
+            (value for value in others if scope.uses[value][-1] > index),
+            key=lambda value: (value in self.recipes, next(at for at in scope.uses[value] if at > index)),
+        )
 
     def weights(self, loop: Loop) -> Counter[Value]:
         """How often each value is read, counting an inner loop as many."""
@@ -350,6 +341,17 @@ class _Spiller(MachineWriter):
             else:
                 weights.update({value: 8 * count for value, count in self.weights(node).items()})
         return weights
+
+
+def _after_maker(region: list[Node], value: Value, otherwise: int) -> int:
+    return next((at + 1 for at, node in enumerate(region) if value in results_of(node)), otherwise)
+
+
+def _rename_entry(loop: Loop, scope: _Scope) -> None:
+    loop.trips = loop.trips.substitute(scope.resident)
+    loop.condition = loop.condition and _renamed(loop.condition, scope)
+    for each in loop.carried:
+        each.init = each.init and _renamed(each.init, scope)
 
 
 def _renamed(operand: Value | Linear, scope: _Scope) -> Value:
