@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from hvxdsl.compiler.ir.linear import Value
 from hvxdsl.compiler.ir.nodes import Node
@@ -38,32 +38,37 @@ class Failure:
     is_restricted: bool
 
 
-@dataclass
-class Allocation:
-    registers: dict[Value, int] = field(default_factory=dict)
-    failures: list[Failure] = field(default_factory=list)
+class AllocationError(Exception):
+    """Some values got no register. The driver makes room and tries again."""
+
+    def __init__(self, failures: list[Failure]) -> None:
+        super().__init__(failures)
+        self.failures = failures
 
 
-def allocate(nodes: list[Node], webs: Webs) -> Allocation:
+def allocate(nodes: list[Node], webs: Webs) -> dict[Value, int]:
     liveness = Liveness(nodes, scheduled=True)
     groups = _groups(liveness, webs, set(restricted_values(nodes)))
-    allocation = Allocation()
+    failures = []
     for file in REGISTERS:
-        failed = _colour([group for group in groups if group.file == file])
-        pressure = liveness.pressure_in(file) if failed else []
-        for group in failed:
-            positions = (
-                at for ranges in group.ranges for start, end in ranges for at in range(start, end + 1)
-            )
-            peak = max(positions, key=pressure.__getitem__)
-            is_restricted = file == "R" and max(group.choices) in _LOW_REGISTERS
-            allocation.failures.append(
-                Failure(liveness.origins[peak // 2], file, pressure[peak], is_restricted)
-            )
-    for group in groups:
-        for half, values in enumerate(group.values):
-            allocation.registers.update(dict.fromkeys(values, group.number + half))
-    return allocation
+        if failed := _colour([group for group in groups if group.file == file]):
+            pressure = liveness.pressure_in(file)
+            failures += [_failure(group, pressure, liveness) for group in failed]
+    if failures:
+        raise AllocationError(failures)
+    return {
+        value: group.number + half
+        for group in groups
+        for half, values in enumerate(group.values)
+        for value in values
+    }
+
+
+def _failure(group: _Group, pressure: list[int], liveness: Liveness) -> Failure:
+    positions = (at for ranges in group.ranges for start, end in ranges for at in range(start, end + 1))
+    peak = max(positions, key=pressure.__getitem__)
+    is_restricted = group.file == "R" and max(group.choices) in _LOW_REGISTERS
+    return Failure(liveness.origins[peak // 2], group.file, pressure[peak], is_restricted)
 
 
 def _groups(liveness: Liveness, webs: Webs, restricted: set[Value]) -> list[_Group]:
