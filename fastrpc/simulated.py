@@ -29,7 +29,7 @@ class Skel:
 
     def __init__(self, machine: sim.Machine, library: SharedObject, signature: Signature | None) -> None:
         self.machine = machine
-        self.module = machine.load(library.content, name=library.name)
+        self.module = machine.load(library.content, name=library.name, strict_imports=True)
         self.signature = signature
         if signature is not None:
             self.module.set_lines([(library.code.address + at, place) for at, place in signature.lines])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
-from hvxdsl.elf import shared
+from hvxdsl.elf import shared, shells
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.elf.shared_writer import DT_HEXAGON_VER, PAGE
 from hvxdsl.errors import HvxError
@@ -18,19 +19,19 @@ _OPEN_MAY_FAIL = "the open may fail with 0x80000406"
 _KNOWN_RELOCATIONS = (0, 6, 33, 34, 35)
 _FIRMWARE_LIBRARIES = ("libc.so", "libgcc.so", "libc++.so.1", "libc++abi.so.1")
 
-_MISSING = re.compile(r"qurt_pmu_\w+|qurt_hvx_get_units|qurt_futex_\w+")
-_DOUBTFUL = re.compile(r"qurt_hvx_(try_)?(un)?lock")
+_LAST_WITHOUT_MMAP2 = 68
 _USUAL = re.compile(
     r"""
-    (HAP|qurt|compute_resource|dspqueue|pthread|sem|apps_std|remote|__hexagon|__wrap|__cxa|_Unwind)_\w+
+    (HAP|qurt|compute_resource|dspqueue|pthread|sem|apps_std|remote|__hexagon|__cxa|_Unwind)_\w+
     | _Z\w+ | _[A-Z][a-z]\w* | _[FDL][A-Z]\w* | __\w+(si|di|sf|df|hf)[0-9]?
     | __(stack_chk|(de)?register_frame|assert|errno|gxx_personality|dso_handle)\w*
-    | mem(cpy|move|set|cmp|chr|align|scpy|smove)
+    | mem(cpy|move|set|cmp|chr|scpy|smove)
     | str(n?(cpy|cat|cmp|casecmp|len|dup)|l(cpy|cat)|r?chr|str|c?spn|pbrk|tok(_r)?|error|to(d|f|u?ll?))
-    | (m|c|re|aligned_)alloc | free | posix_memalign | v?(f|s|sn)?(print|scan)f | f?put[sc] | putchar
+    | __wrap_((m|c|re)alloc|free|(posix_)?memalign|__stack_chk_fail) | aligned_alloc | posix_memalign
+    | v?(f|s|sn)?(print|scan)f | f?put[sc] | putchar
     | f(open|close|read|write|seek|tell|flush|gets|eof|error) | abort | _?exit | atexit
     | ato(i|f|ll?) | l{0,2}abs | (set|long)jmp | dl(open|sym|close|error)
-    | qsort | bsearch | s?rand | getenv | time | clock(_gettime)? | u?sleep
+    | qsort | bsearch | s?rand | getenv | time | clock(_gettime)? | sleep
     | is(alpha|digit|alnum|space|upper|lower|print|xdigit) | to(upper|lower)
     | (a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|floor|ceil|trunc
        |l{0,2}(round|rint)|nearbyint|f(abs|mod|min|max|ma|rexp)|ldexp|modf|scalbn|copysign)f?
@@ -49,7 +50,7 @@ def check_loading(library: SharedObject, target: Target, entry: str | None) -> I
     yield from _check_header(library, target)
     yield from _check_segments(library)
     yield from _check_exports(library, entry)
-    yield from _check_imports(library)
+    yield from _check_imports(library, target)
     try:
         library.signature  # noqa: B018
     except HvxError as error:
@@ -117,23 +118,24 @@ def _check_exports(library: SharedObject, entry: str | None) -> Iterator[Finding
             )
 
 
-def _check_imports(library: SharedObject) -> Iterator[Finding]:
+def _check_imports(library: SharedObject, target: Target) -> Iterator[Finding]:
     others = [name for name in library.needed if name not in _FIRMWARE_LIBRARIES]
     for name in others:
         yield Finding(
             "warning", "import", f"it needs {name}", f"{_OPEN_FAILS} unless that is on ADSP_LIBRARY_PATH"
         )
+    # Another library that it needs may provide what the firmware does not.
+    severity: Literal["error", "warning"] = "warning" if others else "error"
     advice = "; declare it weak and test its address"
-    for symbol in library.imports:
-        name = symbol.name
-        if symbol.weak:
-            continue
-        if _MISSING.fullmatch(name):
-            yield Finding("error", "import", f"it imports {name}, which phones lack", _OPEN_FAILS + advice)
-        elif _DOUBTFUL.fullmatch(name):
-            yield Finding(
-                "warning", "import", f"it imports {name}, which some phones lack", _OPEN_MAY_FAIL + advice
-            )
+    for name in (symbol.name for symbol in library.imports if not symbol.weak):
+        if shells.is_unexported(name):
+            consequence = f"{_OPEN_FAILS}; use {shells.replacements([name])}"
+            yield Finding(severity, "import", f"it imports {name}, which phones lack", consequence)
+        elif name == "HAP_mmap2" and target.arch <= _LAST_WITHOUT_MMAP2:
+            yield Finding("error", "import", f"it imports {name}, which {target} lacks", _OPEN_FAILS + advice)
+        elif name.startswith("qurt_pmu_"):
+            message = f"it imports {name}: firmware exports it, yet one such library failed on an SM8550"
+            yield Finding("warning", "import", message, _OPEN_MAY_FAIL + advice)
         elif not others and not _USUAL.fullmatch(name):
             message = f"it imports {name}, which no firmware is known to provide"
             yield Finding("warning", "import", message, f"if it is missing, {_OPEN_FAILS}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hvxdsl.elf import shells
 from hvxdsl.errors import HvxError
 
 
@@ -35,8 +36,8 @@ class MissingImportError(HvxError):
     """A library needs symbols that nothing provides, so a phone would fail to open it."""
 
     def __init__(self, library: str, symbols: Sequence[str]) -> None:
-        super().__init__(
-            f"cannot open {library}: nothing provides {', '.join(symbols)}",
-            hint="Declare the import weak, or supply it with Machine(imports={name: function}).",
-        )
+        hint = "Declare the import weak, or supply it with Machine(imports={name: function})."
+        if replacements := shells.replacements(symbols):
+            hint = f"A phone's firmware has {replacements}.\n{hint}"
+        super().__init__(f"cannot open {library}: nothing provides {', '.join(symbols)}", hint=hint)
         self.symbols = tuple(symbols)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hvxdsl.asm import DecodedPacket
+from hvxdsl.elf import shells
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_LAST, PARSE_MASK
@@ -92,6 +93,8 @@ class Machine:
         self.packet_budget = packet_budget
         self.thread_limit = thread_limit
         self.log = log
+        # The buffers that the host has mapped by file descriptor, as `fastrpc_mmap` does.
+        self.descriptors: dict[int, Buffer] = {}
         self._imports = dict(imports or {})
         self._stack_bytes = stack_bytes
         self._profile = profile
@@ -119,6 +122,7 @@ class Machine:
         """Give back all guest memory, without running the modules' finalisers."""
         self._images.clear()
         self._idle_stacks.clear()
+        self.descriptors.clear()
         self._processor.threads.clear()
         self._processor.forget_code(0, 1 << 32)
         self._memory.free_all()
@@ -143,8 +147,11 @@ class Machine:
 
     # Modules.
 
-    def load(self, source: Source, name: str | None = None) -> Module:
-        """Load a .so, a .o or a static program, bind its imports and run its initialisers."""
+    def load(self, source: Source, name: str | None = None, *, strict_imports: bool = False) -> Module:
+        """Load a .so, a .o or a static program, bind its imports and run its initialisers.
+
+        With `strict_imports`, a library does not get those of our imports that phones lack.
+        """
         is_content = isinstance(source, bytes | bytearray | memoryview)
         if not is_content and not isinstance(source, str | os.PathLike):
             raise HvxError(f"cannot load {source!r}: give a path, or the bytes of a file")
@@ -155,7 +162,7 @@ class Machine:
         module = None
         try:
             if kind == loader.ET_DYN:
-                loader.load_library(self._memory, image, content, self._resolve)
+                self._load_library(image, content, strict_imports)
             elif kind == loader.ET_EXEC:
                 loader.load_program(self._memory, image, content, whole_pages=not self._strict)
             else:
@@ -177,6 +184,22 @@ class Machine:
             self._discard(image)
             raise
         return module
+
+    def _load_library(self, image: Image, content: bytes, strict_imports: bool) -> None:
+        """An object may yet be linked with --wrap, but a library's imports are final."""
+        supplied = set(self._imports).union(*(other.exports for other in self._images.values()))
+        lacking = []
+
+        def resolve(name: str) -> int | None:
+            if shells.is_unexported(name) and name not in supplied:
+                if strict_imports:
+                    return None
+                lacking.append(name)
+            return self._resolve(name)
+
+        loader.load_library(self._memory, image, content, resolve)
+        if lacking:
+            image.notes.append(f"{image.name} imports what phones lack: use {shells.replacements(lacking)}")
 
     def load_code(self, code: bytes, name: str = "the code") -> Module:
         """Load bare packets, which start at the module's `base`."""

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.state import State
 
+CALL_PRIORITY = 192
+
 Condition = Callable[[], object]
 # An import that can block yields the conditions that it waits for, and returns its result.
 Blocking = Generator[Condition, None, object]
@@ -21,6 +23,9 @@ Blocking = Generator[Condition, None, object]
 class Thread:
     id: int
     state: State = field(default_factory=State)
+    name: bytes = b""
+    # Among threads that wait for one thing, the lowest number goes first.
+    priority: int = CALL_PRIORITY
     # Whether its node has run already, so that the dispatcher must first follow the branch outcome.
     node_finished: bool = False
     at_host_node: bool = False

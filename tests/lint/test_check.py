@@ -87,6 +87,10 @@ def test_our_own_libraries_are_clean(library):
         ("jumpr r2; .Lcase: v0.sf = vmpy(v1.sf,v2.sf)", ["ieee-fp"]),
         ("call memcpy@PLT; call expf@PLT; call qurt_thread_create@PLT; call __hexagon_divsi3@PLT", []),
         ("call qurt_pmu_get@PLT", ["import"]),
+        ("call qurt_futex_wait@PLT; call qurt_hvx_get_units@PLT; call qurt_hvx_lock@PLT", []),
+        ("call __wrap_malloc@PLT; call __wrap_memalign@PLT; call __wrap_free@PLT; call HAP_mmap2@PLT", []),
+        ("call __wrap_memcpy@PLT", ["import"]),
+        (".weak malloc; call malloc@PLT", []),
         ("call my_own_helper@PLT", ["import"]),
         (".weak qurt_pmu_get; call qurt_pmu_get@PLT", []),
     ],
@@ -94,6 +98,15 @@ def test_our_own_libraries_are_clean(library):
 def test_a_foreign_library_with_or_without_sections(foreign, source, expected):
     content = foreign(source)
     assert kinds(content) == kinds(without_sections(content)) == expected
+
+
+def test_what_no_firmware_exports_is_an_error(foreign):
+    names = "malloc calloc realloc free memalign qurt_sem_up HAP_malloc HAP_power_destroy usleep strnlen"
+    names = [*names.split(), "qurt_anysignal_wait", "pthread_barrier_wait", "HAP_mmap2"]
+    library = SharedObject(foreign("\n".join(f"call {name}@PLT" for name in names), arch=68))
+    findings = {each.message.split()[2].strip(","): each for each in check_library(library, Target(68))}
+    assert {name: each.severity for name, each in findings.items()} == dict.fromkeys(names, "error")
+    assert "--wrap=free" in findings["free"].consequence
 
 
 def test_an_instruction_is_too_new_only_for_an_older_target(foreign):

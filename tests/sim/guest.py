@@ -18,6 +18,7 @@ from tests.oracles import ROOT, tool
 PROGRAMS = Path(__file__).parent / "programs"
 BENCHMARK_PROGRAMS = ROOT / "benchmarks" / "programs"
 HVX = ["-mhvx", "-mhvx-length=128B"]
+SDK_WRAPS = [f"--wrap={name}" for name in ("malloc", "calloc", "realloc", "free", "memalign")]
 # Under the last two, whatever has run moves to that tier at every return to Python.
 TIERS = {
     "handlers": optimiser.Thresholds(interval=10**15),
@@ -99,7 +100,7 @@ def compile_program(source, output, *flags):
     return compile_c(source, output, "--target=hexagon-unknown-linux-musl", "-static", *HVX, *flags)
 
 
-def compile_library(source, output, *flags):
+def compile_library(source, output, *flags, link=SDK_WRAPS):
     """A .so as a skel's author builds it, or a .o if the output is named so."""
     kind = ["-c"] if output.suffix == ".o" else ["-shared", "-fPIC"]
     objects = compile_c(
@@ -114,5 +115,5 @@ def compile_library(source, output, *flags):
         *flags,
     )
     if output.suffix == ".so":
-        subprocess.run([tool("ld.lld-22"), "-shared", str(objects), "-o", str(output)], check=True)
+        subprocess.run([tool("ld.lld-22"), "-shared", *link, str(objects), "-o", str(output)], check=True)
     return output

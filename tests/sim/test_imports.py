@@ -123,6 +123,38 @@ def test_vtcm_is_granted_until_it_runs_out(guest):
     assert guest.compute_resource_release(context) == 0 and guest.HAP_request_VTCM(3 << 20, 0)
 
 
+def test_vtcm_may_be_granted_in_part(guest):
+    attributes, result = guest.machine.allocate(64), guest.machine.allocate(8)
+    assert guest.HAP_request_VTCM(5 << 20, 0)
+    for least, granted in ((0, 0), (4 << 20, 0), (1 << 20, 3 << 20)):
+        guest.compute_resource_attr_init(attributes)
+        guest.compute_resource_attr_set_vtcm_param_v2(attributes, 6 << 20, 0, least)
+        assert bool(guest.compute_resource_acquire(attributes, 0)) == bool(granted)
+        guest.compute_resource_attr_get_vtcm_ptr_v2(attributes, result, result.address + 4)
+        assert result.bytes.view("u4")[1] == granted
+
+
+def test_resource_attributes_are_cleared_only_as_far_as_they_reach(guest):
+    attributes = guest.text(b"x" * 200)
+    assert guest.compute_resource_attr_init(attributes) == 0
+    assert attributes.bytes[:200].tobytes() == bytes(64) + b"x" * 136
+    assert guest.compute_resource_attr_init_v2(attributes, 160, 0x300) == 0
+    assert attributes.bytes[:200].tobytes() == bytes(160) + b"x" * 40
+
+
+def test_a_buffer_is_found_by_its_descriptor(guest):
+    weights, result = guest.machine.allocate(8192, writable=False), guest.machine.allocate(16)
+    assert guest.HAP_mmap_get(7, result, 0) == guest.HAP_mmap_put(7) == 0x48
+    guest.machine.descriptors[7] = weights
+    assert guest.HAP_mmap_get(7, result, 0) == guest.HAP_mmap_get(7, result, result.address + 8) == 0
+    assert result.bytes.view("u4")[[0, 2, 3]].tolist() == [weights.address, weights.address, 0]
+    assert [guest.HAP_mmap_put(7) for _ in range(3)] == [0, 0, 0x85]
+    assert guest.HAP_mmap(0, 4096, 1, 0, 7, 4096) == weights.address + 4096
+    assert [guest.HAP_munmap(weights.address + 4096, 4096) for _ in range(2)] == [0, 0x48]
+    for size, rights, descriptor in ((8193, 1, 7), (0, 1, 7), (16, 3, 7), (16, 5, 7), (16, 1, 8)):
+        assert guest.HAP_mmap(0, size, rights, 0, descriptor, 0) == 2**32 - 1
+
+
 def test_logging_goes_by_lines_and_giving_up_is_a_fault(guest):
     guest.HAP_debug(b"hello", 1, b"a.c", 3)
     guest.printf(b"one\ntwo")

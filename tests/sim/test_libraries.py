@@ -201,3 +201,14 @@ def test_vectors_and_pairs_go_and_return_by_value_as_clang_expects(tmp_path):
 def test_bad_vector_arguments_are_refused(vectors, message):
     with pytest.raises(hx.HvxError, match=message):
         Machine().load(object_file("nop")).call("f", vectors=vectors)
+
+
+def test_an_import_that_phones_lack_is_noted_in_a_library_and_refused_in_a_skel(tmp_path):
+    path = compile_library(PROGRAMS / "skel.c", tmp_path / "libdoubler_skel.so", "-O2", link=[])
+    log = []
+    Machine(log=log.append).load(path)
+    assert len(log) == 1 and "imports what phones lack" in log[0] and "--wrap=malloc" in log[0]
+    with pytest.raises(MissingImportError, match="--wrap=malloc") as refusal:
+        hx.load(path)
+    supplied = dict.fromkeys(refusal.value.symbols, lambda call: 0)
+    assert Machine(imports=supplied).load(path, strict_imports=True).symbols

@@ -44,6 +44,7 @@ def test_unloading_destroys_a_modules_own_statics_in_reverse(library):
     log = []
     machine = Machine(log=log.append)
     used, unused = machine.load(library), machine.load(library)
+    log.clear()
     used.call("make_a_static")
     used.call("make_a_static")
     machine.unload(unused)

@@ -67,3 +67,11 @@ def test_threads_share_translated_code(library):
     assert tiers_used(machine)
     assert (long.cycles - short.cycles, long.packets - short.packets) == (3_000_000, 12_000_000)
     assert module.call("fork_join", ATOMICALLY, 4, 400_000).value == 1_600_000
+
+
+@pytest.mark.parametrize("kind", range(3), ids=["mutex", "semaphore", "futex"])
+def test_waiters_go_on_by_priority_and_then_in_the_order_they_came(library, kind):
+    order = np.zeros(4, [("name", "S4"), ("priority", "u4")])
+    result = Machine().load(library).call("queue_up", kind, np.array([120, 120, 70, 120], "u4"), order)
+    assert order.tolist() == [(b"w2-", 70), (b"w1-", 120), (b"w3-", 120), (b"w0-", 121)]
+    assert result.value == 192

@@ -12,6 +12,7 @@ from hvxdsl.sim.imports.cxx import Cxx
 from hvxdsl.sim.imports.formatting import Console
 from hvxdsl.sim.imports.hap import Hap
 from hvxdsl.sim.imports.heap import Heap
+from hvxdsl.sim.imports.mapping import Mappings
 from hvxdsl.sim.imports.posix import Posix
 from hvxdsl.sim.imports.qurt import Qurt
 from hvxdsl.sim.imports.variables import ERANGE, Variables
@@ -47,6 +48,7 @@ class Firmware:
             **self.cxx.imports(),
             **Heap(memory).imports(),
             **Hap(memory).imports(),
+            **Mappings().imports(),
             **qurt.imports(),
             **Posix(qurt, memory).imports(),
             "strtok": lambda call: strings.next_token(call, variables.address("strtok")),

@@ -12,9 +12,11 @@ from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
 from hvxdsl.sim.memory import Buffer, Memory
 
 VTCM_BYTES = 8 << 20
-_POWER_REQUEST_BYTES, _ATTRIBUTE_BYTES = 120, 160
-# The attribute block is opaque to its user. Ours holds the size that is wanted, and the address granted.
-_ATTRIBUTES = struct.Struct("<II")
+_POWER_REQUEST_BYTES = 120
+# Newer SDKs have a larger block, and pass its size to `compute_resource_attr_init_v2`.
+_OLDEST_ATTRIBUTE_BYTES = 64
+# The block is opaque to its user. Ours holds the size wanted, the address granted, and the least size.
+_ATTRIBUTES = struct.Struct("<III")
 
 
 def _refusal() -> int:
@@ -45,18 +47,23 @@ def _power_get(call: ImportCall) -> int:
     return 0
 
 
-def _clear_attributes(call: ImportCall) -> int:
-    call.machine.write(call.u32(), bytes(_ATTRIBUTE_BYTES))
+def _clear_attributes(call: ImportCall, has_size: bool) -> int:
+    attributes, size = call.u32(), call.u32() if has_size else _OLDEST_ATTRIBUTE_BYTES
+    if size < _OLDEST_ATTRIBUTE_BYTES:
+        return _refusal()
+    call.array(attributes, "u1", size, write=True)[:] = 0
     return 0
 
 
-def _want_vtcm(call: ImportCall) -> int:
-    store_word(call, call.u32(), call.u32())
+def _want_vtcm(call: ImportCall, has_least_size: bool) -> int:
+    attributes, size, _page = call.u32(), call.u32(), call.u32()
+    least = call.u32() if has_least_size else 0
+    call.machine.write(attributes, _ATTRIBUTES.pack(size, 0, least or size))
     return 0
 
 
 def _granted(call: ImportCall) -> tuple[int, int]:
-    size, address = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
+    size, address, _ = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
     return size, address
 
 
@@ -102,11 +109,12 @@ class Hap:
 
     def _acquire(self, call: ImportCall) -> int:
         attributes = call.u32()
-        size, _ = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        wanted, _, least = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        size = min(wanted, max(least, self._available()))
         address = self._request(size)
         if size and not address:
             return 0
-        call.machine.write(attributes, _ATTRIBUTES.pack(size, address))
+        call.machine.write(attributes, _ATTRIBUTES.pack(size, address, least))
         context = next(self._context_ids)
         self._contexts[context] = address
         return context
@@ -153,9 +161,10 @@ class Hap:
                 ("HAP_perf_get_pcycles", "qurt_get_core_pcycles"), lambda call: thread_of(call).state.cycles
             ),
             "HAP_perf_get_time_us": lambda call: clock.nanoseconds(thread_of(call)) // 1000,
-            "compute_resource_attr_init": _clear_attributes,
-            "compute_resource_attr_set_vtcm_param": _want_vtcm,
-            "compute_resource_attr_set_vtcm_param_v2": _want_vtcm,
+            "compute_resource_attr_init": lambda call: _clear_attributes(call, False),
+            "compute_resource_attr_init_v2": lambda call: _clear_attributes(call, True),
+            "compute_resource_attr_set_vtcm_param": lambda call: _want_vtcm(call, False),
+            "compute_resource_attr_set_vtcm_param_v2": lambda call: _want_vtcm(call, True),
             "compute_resource_attr_get_vtcm_ptr": lambda call: _granted(call)[1],
             "compute_resource_attr_get_vtcm_ptr_v2": _report_granted,
             "compute_resource_acquire": self._acquire,

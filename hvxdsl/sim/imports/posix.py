@@ -116,7 +116,7 @@ class Posix:
 
     def _wake(self, call: ImportCall, everyone: bool) -> int:
         condition = self._qurt.shared(call)
-        condition.wake(thread_of(call), len(condition.sleepers) if everyone else 1)
+        condition.wake(thread_of(call), len(condition.waiters) if everyone else 1)
         return 0
 
     def _barrier_wait(self, call: ImportCall) -> Blocking:

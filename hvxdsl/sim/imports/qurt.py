@@ -15,12 +15,12 @@ from hvxdsl.sim import clock
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, thread_of
 from hvxdsl.sim.processor import Processor
-from hvxdsl.sim.threads import Blocking, Condition, Thread
+from hvxdsl.sim.threads import CALL_PRIORITY, Blocking, Condition, Thread
 
-_ATTRIBUTES = struct.Struct("<24xII4x")
+# A thread's name, priority, and the size and address of its stack.
+_ATTRIBUTES = struct.Struct("<16s2xH4xII4x")
 _OK, _FATAL, _NO_THREAD = 0, -1, 30
 _WAIT_FOR_ALL = 1
-_RPC_PRIORITY = 192
 # One for each HVX context, which is what a pool of workers wants to know.
 _HARDWARE_THREADS = 4
 # Four contexts of 128 bytes, and none of 64.
@@ -36,7 +36,8 @@ class Shared:
     # A mutex's depth, a barrier's size, a signal's bits or a semaphore's count.
     value: int = 0
     owner: Thread | None = None
-    sleepers: list[Thread] = field(default_factory=list)
+    # In the order in which they came.
+    waiters: list[Thread] = field(default_factory=list)
     changed_at: int = 0
     # A POSIX mutex says this of itself, where QuRT has two sets of functions.
     recursive: bool = False
@@ -50,11 +51,31 @@ class Shared:
         thread.state.wait_until(self.changed_at)
         return None
 
+    def queue(self) -> list[Thread]:
+        """The waiters in the order in which they go on: by priority, and then first come."""
+        return sorted((each for each in self.waiters if not each.done), key=lambda each: each.priority)
+
+    def ahead_of(self, thread: Thread) -> int:
+        queue = self.queue()
+        return queue.index(thread) if thread in queue else len(queue)
+
+    def wait_in_turn(self, thread: Thread, condition: Condition) -> Blocking:
+        self.waiters.append(thread)
+        yield from self.wait(thread, condition)
+        self.waiters.remove(thread)
+        return None
+
     def is_free(self, thread: Thread, recursive: bool) -> bool:
-        return self.owner is None or self.owner.faulted or (recursive and self.owner is thread)
+        if self.owner is None or self.owner.faulted:
+            return not self.ahead_of(thread)
+        return recursive and self.owner is thread
+
+    def has_share_for(self, thread: Thread) -> bool:
+        """Whether a semaphore's count reaches to this thread."""
+        return self.value > self.ahead_of(thread)
 
     def take(self, thread: Thread, recursive: bool) -> Blocking:
-        yield from self.wait(thread, lambda: self.is_free(thread, recursive))
+        yield from self.wait_in_turn(thread, lambda: self.is_free(thread, recursive))
         self.value = self.value + 1 if self.owner is thread else 1
         self.owner = thread
         return _OK
@@ -68,13 +89,14 @@ class Shared:
             self.owner = None
 
     def sleep(self, thread: Thread) -> Blocking:
-        self.sleepers.append(thread)
-        yield lambda: thread not in self.sleepers
+        self.waiters.append(thread)
+        yield lambda: thread not in self.waiters
         return _OK
 
     def wake(self, waker: Thread, count: int) -> int:
-        woken, self.sleepers = self.sleepers[:count], self.sleepers[count:]
+        woken = self.queue()[:count]
         for thread in woken:
+            self.waiters.remove(thread)
             thread.state.wait_until(waker.state.cycles)
         return len(woken)
 
@@ -82,6 +104,12 @@ class Shared:
 def _report_hardware_threads(call: ImportCall) -> int:
     store_word(call, call.u32(), _HARDWARE_THREADS)
     return _OK
+
+
+def _get_name(call: ImportCall) -> None:
+    address, room = call.u32(), call.u32() & 0xFF
+    if room:
+        call.machine.write(address, thread_of(call).name[: room - 1] + b"\0")
 
 
 def _sleep(call: ImportCall) -> int:
@@ -111,10 +139,27 @@ class Qurt:
 
     def _create(self, call: ImportCall) -> int:
         id_address, attributes, entry, argument = call.u32(), call.u32(), call.u32(), call.u32()
-        stack_bytes, stack = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        name, priority, stack_bytes, stack = _ATTRIBUTES.unpack(
+            call.machine.read(attributes, _ATTRIBUTES.size)
+        )
         if not stack or not stack_bytes or not self.has_room(call):
             return _FATAL
-        store_word(call, id_address, self.start(call, entry, argument, stack, stack_bytes).id)
+        thread = self.start(call, entry, argument, stack, stack_bytes)
+        thread.name, thread.priority = name.partition(b"\0")[0], priority
+        store_word(call, id_address, thread.id)
+        return _OK
+
+    def _named_thread(self, call: ImportCall) -> Thread | None:
+        number = call.u32()
+        return next((thread for thread in self._processor.threads if thread.id == number), None)
+
+    def _get_priority(self, call: ImportCall) -> int:
+        # An id that is no longer running may be that of an earlier call.
+        return thread.priority if (thread := self._named_thread(call)) else CALL_PRIORITY
+
+    def _set_priority(self, call: ImportCall) -> int:
+        if thread := self._named_thread(call):
+            thread.priority = call.u32() & 0xFFFF
         return _OK
 
     def _join(self, call: ImportCall) -> Blocking:
@@ -172,7 +217,7 @@ class Qurt:
     def barrier_wait(self, call: ImportCall) -> Blocking:
         barrier, thread = self.shared(call), thread_of(call)
         barrier.change(thread)
-        if len(barrier.sleepers) + 1 < barrier.value:
+        if len(barrier.queue()) + 1 < barrier.value:
             return (yield from barrier.sleep(thread))
         thread.state.wait_until(barrier.changed_at)
         barrier.wake(thread, barrier.value)
@@ -196,14 +241,14 @@ class Qurt:
         return update
 
     def _semaphore_down(self, call: ImportCall) -> Blocking:
-        semaphore = self.shared(call)
-        yield from semaphore.wait(thread_of(call), lambda: semaphore.value > 0)
+        semaphore, thread = self.shared(call), thread_of(call)
+        yield from semaphore.wait_in_turn(thread, lambda: semaphore.has_share_for(thread))
         semaphore.value -= 1
         return _OK
 
     def _semaphore_try_down(self, call: ImportCall) -> int:
         semaphore = self.shared(call)
-        if semaphore.value <= 0:
+        if not semaphore.has_share_for(thread_of(call)):
             return _FATAL
         semaphore.value -= 1
         return _OK
@@ -236,13 +281,15 @@ class Qurt:
             "qurt_thread_join": self._join,
             "qurt_thread_exit": _exit,
             "qurt_thread_get_id": lambda call: thread_of(call).id,
-            "qurt_thread_get_priority": lambda call: _RPC_PRIORITY,
+            "qurt_thread_get_name": _get_name,
+            "qurt_thread_get_priority": self._get_priority,
+            "qurt_thread_set_priority": self._set_priority,
             **dict.fromkeys(("qurt_timer_sleep", "qurt_sleep", "HAP_timer_sleep"), _sleep),
             **dict.fromkeys(
                 ("qurt_hvx_lock", "qurt_hvx_try_lock", "qurt_hvx_unlock", "qurt_mem_cache_clean"),
                 lambda call: _OK,
             ),
-            **dict.fromkeys(("qurt_thread_set_priority", "qurt_hvx_cancel_reserve"), lambda call: _OK),
+            "qurt_hvx_cancel_reserve": lambda call: _OK,
             "qurt_hvx_reserve": lambda call: min(call.u32() or _HARDWARE_THREADS, _HARDWARE_THREADS),
             "qurt_hvx_get_mode": lambda call: _HVX_MODE_128,
             "qurt_sysenv_get_max_hw_threads": _report_hardware_threads,

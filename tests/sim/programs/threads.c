@@ -89,3 +89,34 @@ uint64_t join_after(uint32_t own_trips, uint32_t its_trips) {
 }
 
 void lock_twice(void) { qurt_mutex_lock(&mutex), qurt_mutex_lock(&mutex), counter = 0; }
+
+static struct Visit { char name[4]; uint32_t priority; } *visits;
+
+static void visit(void *kind) {
+  if (kind == 0) qurt_mutex_lock(&mutex);
+  else if (kind == (void *)1) qurt_sem_down(&semaphore);
+  else qurt_futex_wait(&ready, 0);
+  struct Visit *own = visits++;
+  qurt_thread_get_name(own->name, sizeof own->name);
+  own->priority = qurt_thread_get_priority(qurt_thread_get_id());
+  if (kind == 0) qurt_mutex_unlock(&mutex);
+}
+
+// Four threads come to wait on a mutex (kind 0), a semaphore or a futex, and note the order in which they go on.
+int queue_up(int kind, const uint32_t priorities[4], struct Visit order[4]) {
+  uint32_t ids[4];
+  visits = order;
+  qurt_sem_init_val(&semaphore, 0);
+  qurt_mutex_lock(&mutex);
+  for (int i = 0; i < 4; i++) {
+    ThreadAttributes attributes = {"w?-long", .priority = priorities[i], .stack_bytes = 2048, .stack = stacks[i]};
+    attributes.name[1] = '0' + i;
+    qurt_thread_create(&ids[i], &attributes, visit, (void *)kind);
+    spin(50000);
+  }
+  qurt_thread_set_priority(ids[0], priorities[0] + 1);
+  qurt_mutex_unlock(&mutex);
+  for (int i = 0; i < 4; i++) qurt_sem_add(&semaphore, 1), qurt_futex_wake(&ready, 1), spin(50000);
+  for (int i = 0; i < 4; i++) qurt_thread_join(ids[i], 0);
+  return qurt_thread_get_priority(qurt_thread_get_id());
+}
