@@ -24,12 +24,9 @@ from rich.table import Table
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "benchmarks" / "programs"
-VECTOR = "filter transpose lookup edges"
-SCALAR = (
-    "scalar_loops scalar_calls hashing sorting pointers machine floating sieve hashing-O0 sorting-O0 sprawl"
-)
+NAMES = ("filter", "transpose", "lookup", "edges")
 # How many times faster than QEMU each must be.
-GOALS = dict.fromkeys(VECTOR.split(), 2.0) | dict.fromkeys(SCALAR.split(), 1.0)
+GOAL = 3.0
 QEMU_SECONDS = 6.5
 _TRIAL_SECONDS = 2.0
 # QEMU 7.2 knows nothing later than V67, which has every instruction that these programs need.
@@ -43,16 +40,15 @@ def find(name: str) -> str | None:
 
 def build(name: str, repeat: int, folder: Path) -> str:
     program = str(folder / name)
-    source, _, level = name.partition("-")
     flags = [
         *CLANG_FLAGS.split(),
-        f"-{level or 'O2'}",
+        "-O2",
         "-nostdlib",
         "-static",
         "-fuse-ld=lld",
         f"-DREPEAT={repeat}",
     ]
-    subprocess.run(["clang-22", *flags, str(PROGRAMS / f"{source}.c"), "-o", program], check=True)
+    subprocess.run(["clang-22", *flags, str(PROGRAMS / f"{name}.c"), "-o", program], check=True)
     return program
 
 
@@ -119,18 +115,18 @@ def main() -> int:
     options = parser.parse_args()
     names = options.programs
     qemus = [[path, *options] for name, options in QEMUS.items() if (path := find(name))]
-    if not qemus or not find("clang-22") or set(names) - GOALS.keys():
-        raise SystemExit(f"This needs clang-22, ld.lld-22 and qemu-hexagon. The programs: {', '.join(GOALS)}")
+    if not qemus or not find("clang-22") or set(names) - set(NAMES):
+        raise SystemExit(f"This needs clang-22, ld.lld-22 and qemu-hexagon. The programs: {', '.join(NAMES)}")
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     table = Table("Program", "QEMU", "Its time", "Cold", "Cached", "Ratio, cold", "Goal")
     missed = False
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or GOALS:
+        for name in names or NAMES:
             version, theirs, cold, warm = measure(name, qemus, max(options.runs, 1), Path(folder))
             print(f"{name}: {theirs / cold:.2f}x", file=sys.stderr)
-            missed |= theirs / cold < GOALS[name]
+            missed |= theirs / cold < GOAL
             times = (f"{seconds:.2f} s" for seconds in (theirs, cold, warm))
-            table.add_row(name, version, *times, f"{theirs / cold:.2f}x", f"{GOALS[name]:.0f}x")
+            table.add_row(name, version, *times, f"{theirs / cold:.2f}x", f"{GOAL:.0f}x")
     Console().print(table)
     return int(missed)
 

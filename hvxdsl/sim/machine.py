@@ -102,7 +102,7 @@ class Machine:
         self._memory = Memory()
         self._processor = Processor(
             self._memory,
-            Dialect(ieee_fp, strict_alignment, cache_model),
+            Dialect(ieee_fp, strict_alignment),
             self._locate,
             RegionOptions(strict_alignment, profile, cache_model),
         )

@@ -39,11 +39,10 @@ _REMEMBERED_FREES = 4096
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
-def reserve(size: int, *, executable: bool = False) -> mmap.mmap:
+def reserve(size: int) -> mmap.mmap:
     """Zeroed host memory that costs nothing until it is touched."""
     try:
-        protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC * executable
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, protection)
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     except (OSError, AttributeError) as error:
         raise HvxError(
             f"the simulator cannot reserve {size >> 20} MiB of address space: {error}",

@@ -182,7 +182,7 @@ class Processor:
         if self._budget is not None:
             packets = min(packets, self._started_at + self._budget + 1 - self.packets)
         thread.state.set_long(state.PACKET_LIMIT, before + packets)
-        code = self.optimiser.run(thread.state, thread.node_finished)
+        code = self.graph.run(thread.state, thread.node_finished)
         thread.node_finished = False
         executed = thread.state.packets - before
         self.packets += executed

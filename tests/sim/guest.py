@@ -12,23 +12,17 @@ from hvxdsl.elf.object_writer import write_object
 from hvxdsl.isa import Target
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
-from hvxdsl.sim.engine.direct.handlers import is_available
 from tests.oracles import ROOT, tool
 
 PROGRAMS = Path(__file__).parent / "programs"
 BENCHMARK_PROGRAMS = ROOT / "benchmarks" / "programs"
 HVX = ["-mhvx", "-mhvx-length=128B"]
 SDK_WRAPS = [f"--wrap={name}" for name in ("malloc", "calloc", "realloc", "free", "memalign")]
-# Under the last two, whatever has run moves to that tier at every return to Python.
 TIERS = {
     "handlers": optimiser.Thresholds(interval=10**15),
-    "direct": optimiser.Thresholds(
-        interval=1, warm=1, break_even=10**15, vector_share=2, sample_period=10**15
-    ),
-    "regions": optimiser.Thresholds(interval=1, warm=1, break_even=0, vector_share=0),
+    # Whatever has run is compiled at every return to Python.
+    "regions": optimiser.Thresholds(interval=1, warm=1, break_even=0),
 }
-needs_direct_tier = pytest.mark.skipif(not is_available(), reason="the direct tier needs x86-64-v3")
-EACH_TIER = ["handlers", pytest.param("direct", marks=needs_direct_tier), "regions"]
 
 
 @cache
@@ -80,11 +74,8 @@ def fault(kind, match=None):
     assert caught.value.kind == kind
 
 
-def tiers_used(machine):
-    """Those beyond the handlers."""
-    chooser = machine._processor.optimiser
-    counts = {"direct": chooser.nodes_translated, "regions": chooser.regions_compiled}
-    return {tier for tier, count in counts.items() if count}
+def has_regions(machine):
+    return machine._processor.optimiser.regions_compiled > 0
 
 
 def compile_c(source, output, *flags):

@@ -11,7 +11,7 @@ import hvxdsl as hx
 from hvxdsl.errors import HvxError, Location
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
-from tests.sim.guest import EACH_TIER, TIERS, fault, load, run, tiers_used
+from tests.sim.guest import TIERS, fault, has_regions, load, run
 
 ACCESSES = {
     "r1 = memub(r0)": 1,
@@ -28,7 +28,7 @@ ACCESSES = {
 }
 
 
-@pytest.fixture(params=EACH_TIER)
+@pytest.fixture(params=TIERS)
 def tier(request, monkeypatch):
     """A test that takes this makes one good call first, after which the tier has taken the code over."""
     monkeypatch.setattr(optimiser, "THRESHOLDS", TIERS[request.param])
@@ -44,7 +44,7 @@ def test_bounds_are_exact_to_the_byte(tier, access, size):
         machine.allocate(999, "y", offset=129),
     )
     module.call("f", whole.end - size)
-    assert tiers_used(machine) == {tier} - {"handlers"}
+    assert has_regions(machine) == (tier == "regions")
     with fault("out-of-bounds", "ends 1 byte past the buffer") as caught:
         module.call("f", short.address + 8192 - size)
     error = caught.value

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hvxdsl.errors import HvxError
-from tests.sim.guest import load, run, tiers_used
+from tests.sim.guest import has_regions, load, run
 
 COUNT = "loop0(1f,r0)\n1: { r1 = add(r1,#1) }:endloop0\nr0 = r1"
 
@@ -35,7 +35,7 @@ def test_a_trace_shows_each_packet_and_its_changes_in_their_lane_type():
 def test_a_breakpoint_stops_before_its_packet_each_time_and_may_change_registers():
     machine, module = load(COUNT)
     plain = module.call("f", 3, 0)
-    assert module.call("f", 2_000_000, 0).value == 2_000_000 and tiers_used(machine)
+    assert module.call("f", 2_000_000, 0).value == 2_000_000 and has_regions(machine)
     seen = []
 
     def double(registers):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hvxdsl.sim.engine import optimiser
-from tests.sim.guest import EACH_TIER, TIERS, load, tiers_used
+from tests.sim.guest import TIERS, has_regions, load
 
 TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
       p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
@@ -13,7 +13,7 @@ TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
     2:"""
 
 
-@pytest.fixture(params=EACH_TIER)
+@pytest.fixture(params=TIERS)
 def call(request, monkeypatch):
     """Calls `f`. It first runs on copies, so that the tier has taken over by the call that counts."""
 
@@ -21,7 +21,7 @@ def call(request, monkeypatch):
         monkeypatch.setattr(optimiser, "THRESHOLDS", TIERS[request.param])
         machine, module = load(body)
         first = module.call("f", *(a.copy() if isinstance(a, np.ndarray) else a for a in arguments))
-        assert tiers_used(machine) == {request.param} - {"handlers"}
+        assert has_regions(machine) == (request.param == "regions")
         result = module.call("f", *arguments)
         assert (result.packets, result.cycles) == (first.packets, first.cycles)
         return result

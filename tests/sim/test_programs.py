@@ -16,13 +16,9 @@ from tests.oracles import tool
 from tests.sim.guest import BENCHMARK_PROGRAMS, PROGRAMS, TIERS, compile_program, fault
 
 INPUT = np.random.default_rng(5).bytes(1500)
-SOURCES = [PROGRAMS / "mixed.c", PROGRAMS / "vectorised.c", *sorted(BENCHMARK_PROGRAMS.glob("*.c"))]
-# These two take seconds even for one pass.
-SOURCES = [source for source in SOURCES if source.stem not in ("sieve", "sprawl")]
-# The direct tier takes code in many batches, and so must link each to the ones before.
-BIT_BY_BIT = optimiser.Thresholds(5000, 300, 10**12)
-ONLY_REGIONS = optimiser.Thresholds(5000, 5, 20, vector_share=0)
-SOON_PROMOTED = optimiser.Thresholds(5000, 5, 200, sample_period=10_000)
+NAMES = "mixed vectorised scalar_loops scalar_calls hashing sorting pointers machine floating"
+SOURCES = [*(PROGRAMS / f"{name}.c" for name in NAMES.split()), *sorted(BENCHMARK_PROGRAMS.glob("*.c"))]
+SOON_COMPILED = optimiser.Thresholds(5000, 5, 20)
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
@@ -33,7 +29,7 @@ def test_a_c_program_agrees_with_qemu_in_every_tier(source, level, tmp_path, mon
     expected = subprocess.run([tool("qemu-hexagon-10"), program], input=INPUT, capture_output=True)
     assert expected.stdout and not expected.stderr
     results = []
-    for thresholds in (TIERS["handlers"], BIT_BY_BIT, *[ONLY_REGIONS, SOON_PROMOTED] * (level == "-O3")):
+    for thresholds in (TIERS["handlers"], *[SOON_COMPILED] * (level == "-O3")):
         monkeypatch.setattr(optimiser, "THRESHOLDS", thresholds)
         results.append(run_program(program, stdin=INPUT))
     assert (results[0].status, results[0].stdout) == (expected.returncode, expected.stdout)
@@ -188,14 +184,10 @@ def test_a_programs_hot_loop_is_still_checked(access, kind, tmp_path):
 
 
 def test_code_too_large_for_one_region_runs_alike_as_many_chained_ones(tmp_path, monkeypatch):
-    program = compile_program(
-        BENCHMARK_PROGRAMS / "machine.c", tmp_path / "program", "-mv73", "-O2", "-DREPEAT=3"
-    )
+    program = compile_program(PROGRAMS / "machine.c", tmp_path / "program", "-mv73", "-O2", "-DREPEAT=3")
     results = []
     for break_even in (10**12, 20):
-        monkeypatch.setattr(
-            optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 64, break_even, 8, vector_share=0)
-        )
+        monkeypatch.setattr(optimiser, "THRESHOLDS", optimiser.Thresholds(5000, 64, break_even, 8))
         results.append(run_program(program))
     assert results[0].stdout == subprocess.check_output([tool("qemu-hexagon-10"), program])
     assert results[0] == results[1]

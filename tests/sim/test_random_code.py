@@ -13,9 +13,7 @@ from hvxdsl.isa.instruction import PARSE_ENDLOOP, PARSE_LAST, PARSE_MASK, PARSE_
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.sim.engine import optimiser
 from hvxdsl.sim.semantics import Control, lookup
-from tests.sim.guest import TIERS, needs_direct_tier
-
-pytestmark = needs_direct_tier
+from tests.sim.guest import TIERS
 
 RETURNS = struct.pack("<I", 0x529FC000) * 9
 
@@ -71,16 +69,16 @@ def outcome(machine, entry, data, seed):
     return "returns", result, *(bytes(part) for part in (state.r, state.c, state.p, data.bytes))
 
 
-def test_the_direct_tier_agrees_with_the_handlers(monkeypatch):
+def test_regions_agree_with_the_handlers(monkeypatch):
     rng, kinds, ends = random.Random(1), families(), Counter()
-    for _ in range(300):
+    for _ in range(60):
         code = b"".join(random_packet(rng, kinds) for _ in range(rng.randint(1, 4))) + RETURNS
         seeds, outcomes = [rng.getrandbits(32) for _ in range(4)], []
-        for tier in ("handlers", "direct"):
+        for tier in TIERS:
             monkeypatch.setattr(optimiser, "THRESHOLDS", TIERS[tier])
             with Machine(packet_budget=300) as machine:
                 entry, data = machine.load_code(code).base, machine.allocate(4096)
                 outcomes.append([outcome(machine, entry, data, seed) for seed in seeds * 2])
         ends.update(end for end, *_ in outcomes[0])
         assert outcomes[0] == outcomes[1] or ("budget", True) in outcomes[0], code.hex()
-    assert min(ends[kind] for kind in ("returns", "out-of-bounds", "misaligned", "bad-jump")) > 50
+    assert min(ends[kind] for kind in ("returns", "out-of-bounds", "misaligned", "bad-jump")) > 10

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hvxdsl.sim import Machine
-from tests.sim.guest import PROGRAMS, compile_library, fault, tiers_used
+from tests.sim.guest import PROGRAMS, compile_library, fault, has_regions
 
 ALONE, IN_TURN, ATOMICALLY, RECURSE = range(4)
 
@@ -64,7 +64,7 @@ def test_threads_share_translated_code(library):
     machine = Machine()
     module = machine.load(library)
     short, long = (module.call("fork_join", ALONE, 4, trips) for trips in (100_000, 3_100_000))
-    assert tiers_used(machine)
+    assert has_regions(machine)
     assert (long.cycles - short.cycles, long.packets - short.packets) == (3_000_000, 12_000_000)
     assert module.call("fork_join", ATOMICALLY, 4, 400_000).value == 1_600_000
 

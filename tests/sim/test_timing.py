@@ -5,7 +5,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from tests.sim.guest import load, run, tiers_used
+from tests.sim.guest import has_regions, load, run
 
 MULTIPLY = "v0.qf32 = vmpy(v1.sf,v2.sf)"
 
@@ -58,7 +58,7 @@ def test_interlocks_cross_the_back_edge_in_every_tier(body, packets, cycles):
         result = module.call("f", trips)
         assert result.packets == 2 + trips * packets
         assert result.cycles == short.cycles + (trips - 10) * cycles
-    assert tiers_used(machine)
+    assert has_regions(machine)
 
 
 @pytest.mark.parametrize("trips", [5, 2_000_000])

@@ -51,8 +51,6 @@ class Emitter(Context):
         self.strict = strict
         self.marks_writes = True
         self.whole_pages = False
-        # Whether the accesses now being emitted have passed a check already.
-        self.is_checked = False
         self.uses_memory = False
         self.reads_counters = False
         self.traps = False
@@ -200,8 +198,6 @@ class Emitter(Context):
 
     def _inside(self, address: Value, size: int, table: int, aligned: bool) -> Value:
         """Whether an access is in bounds and, if it must be, aligned."""
-        if self.is_checked:
-            return self.ir.constant(BOOL, 1)
         is_scalar = size <= memory.WIDEST_SCALAR
         low_bits = size.bit_length() - 1 if aligned and is_scalar else 0
         row = (address.rotate_left(32 - low_bits) if low_bits else address) >> memory.PAGE_BITS - low_bits

@@ -81,14 +81,14 @@ class Graph:
         self.nodes = [Node(0, 0, None, ())]
         self._edges = [Edge(0, self.nodes[0], 0, self.nodes[0], Cost(0, 0, 0, 0))]
 
-    def run(self, thread: State, finished: bool, by_handlers: bool = False) -> int:
+    def run(self, thread: State, finished: bool) -> int:
         """Run from the thread's node, or from its outcome if `finished`, and return the code of the stop."""
-        code = self._dispatch(thread.pointer, *self._tables, finished, by_handlers)
+        code = self._dispatch(thread.pointer, *self._tables, finished)
         while code == state.Stop.NEW_EDGE:
             self._extend(
                 self.nodes[thread.word(state.NODE)], thread.word(state.TAKEN), thread.word(state.TARGET)
             )
-            code = self._dispatch(thread.pointer, *self._tables, True, by_handlers)
+            code = self._dispatch(thread.pointer, *self._tables, True)
         return code
 
     def _extend(self, node: Node, taken: int, target: int) -> None:
@@ -180,9 +180,6 @@ class Graph:
 
     def edge_counts(self) -> NDArray[np.uint64]:
         return self._edge_table["count"][: len(self._edges)].copy()
-
-    def edge_targets(self) -> NDArray[np.uint32]:
-        return self._edge_table["node"][: len(self._edges)]
 
     def profile_since(self, earlier: NDArray[np.uint64]) -> Profile:
         counts = self.edge_counts()

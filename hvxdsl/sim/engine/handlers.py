@@ -1,26 +1,20 @@
 """The cold tier: one host function per instruction form, which finds its operands in a step record.
 
 A record is the handler's address followed by one u32 per binding. Each handler ends by jumping to the
-handler of the next record. The direct tier's code generator makes the scalar ones where it can.
+handler of the next record.
 """
 
 from __future__ import annotations
 
-import contextlib
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from hvxdsl.sim.engine import runtime, state
-from hvxdsl.sim.engine.direct import handlers as direct
-from hvxdsl.sim.engine.direct import recipes
-from hvxdsl.sim.engine.direct.effects import IndirectError
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
 from hvxdsl.sim.engine.native import ENTRY, Effort, linker
 from hvxdsl.sim.semantics import REGISTER_TYPES, Value
-from hvxdsl.sim.semantics.context import BranchKind
 from hvxdsl.sim.semantics.values import BOOL, U32, select
 
 # Gathers, scatters and histograms take long to compile, and gain nothing from being inlined.
@@ -35,7 +29,6 @@ class Dialect(NamedTuple):
 
     ieee_fp: IeeeMode = False
     strict_alignment: bool = True
-    cache_model: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +41,8 @@ class Handler:
     record: struct.Struct
     uses_memory: bool
     branches: bool
-    traps: bool = False
-    inlinable: bool = True
-    has_vectors: bool = False
-    # If the direct tier can translate the action.
-    recipe: recipes.Recipe | None = None
-
-    @cached_property
-    def writes(self) -> list[int]:
-        """The indices of the arguments that are slots which it writes."""
-        return [index for index, binding in enumerate(self.bindings) if binding.role == "write"]
+    traps: bool
+    inlinable: bool
 
 
 class _HandlerEmitter(Emitter):
@@ -97,56 +82,32 @@ class _HandlerEmitter(Emitter):
     def has_branched(self) -> Value:
         return self.field(state.TAKEN, U32).ne(0)
 
-    def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
+    def branch(self, target: Value, when: Value | None = None) -> None:
         prior = self.field(state.TAKEN, U32)
         taken = prior.eq(0) if when is None else prior.eq(0) & when
         self.set_field(state.TARGET, select(taken, target.view(U32), self.field(state.TARGET, U32)))
         self.set_field(state.TAKEN, select(taken, self.argument(Binding("branch")), prior))
 
 
-_variants: dict[tuple[object, bool, bool], list[Handler]] = {}
+_variants: dict[tuple[object, bool], list[Handler]] = {}
 
 
 def handler(key: object, action: Action, dialect: Dialect, operand_value: Callable[[str], int]) -> Handler:
     """The handler of the action that `key` names, compiled if it is the first with these constants."""
-    variants = _variants.setdefault((key, dialect.strict_alignment, dialect.cache_model), [])
+    variants = _variants.setdefault((key, dialect.strict_alignment), [])
     for variant in variants:
         if not variant.constants or all(operand_value(n) == v for n, v in variant.constants.items()):
             return variant
-    made = None
-    if not dialect.cache_model and direct.is_available():
-        with contextlib.suppress(IndirectError):
-            made = _translate(action, operand_value)
-    variants.append(made or _compile(action, dialect.strict_alignment, operand_value))
+    variants.append(_compile(action, dialect.strict_alignment, operand_value))
     return variants[-1]
-
-
-def _record(arguments: int) -> struct.Struct:
-    return struct.Struct(f"=Q{arguments}I{arguments % 2 * 4}x")
-
-
-def _translate(action: Action, operand_value: Callable[[str], int]) -> Handler:
-    recipe = recipes.record(action, operand_value)
-    record = _record(len(recipe.bindings))
-    address = direct.install(recipe, record.size)
-    branches = Binding("branch") in recipe.bindings
-    return Handler(
-        action,
-        address,
-        tuple(recipe.bindings),
-        recipe.constants,
-        record,
-        recipe.uses_memory,
-        branches,
-        recipe=recipe,
-    )
 
 
 def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) -> Handler:
     runtime.dispatcher()
     emitter = _HandlerEmitter(strict, operand_value)
     emitter.run(action)
-    record = _record(len(emitter.bindings))
+    arguments = len(emitter.bindings)
+    record = struct.Struct(f"=Q{arguments}I{arguments % 2 * 4}x")
     following = emitter.pointer("%step", record.size)
     emitter.line(f"%handler = load ptr, ptr {following}")
     emitter.line(f"%code = musttail call i32 %handler(ptr %state, ptr %memory, ptr {following})")
@@ -163,5 +124,4 @@ def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) 
         Binding("branch") in emitter.bindings,
         emitter.traps,
         not (emitter.traps or emitter.reads_counters or len(emitter.ir.lines) > _MOST_INLINED_LINES),
-        has_vectors,
     )

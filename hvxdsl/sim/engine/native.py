@@ -70,13 +70,6 @@ def _options_set(options: dict[str, bool]) -> Iterator[None]:
             llvm.set_option("hvx", f"-{name}={not value:d}")
 
 
-def has_x86_64_v3() -> bool:
-    """Whether the direct tier's code may run here."""
-    features = llvm.get_host_cpu_features()
-    is_lowered = os.environ.get("HVXDSL_HOST_CPU") in ("generic", "x86-64", "x86-64-v2")
-    return not is_lowered and all(features.get(name) for name in ("64bit", "bmi", "bmi2", "lzcnt", "popcnt"))
-
-
 class Linker:
     """Compiles modules, or finds them on disk. Their code stays for the life of the process."""
 

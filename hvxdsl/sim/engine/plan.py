@@ -38,7 +38,6 @@ class Plan:
     timing: Timing
     always_continues: bool
     inlinable: bool
-    has_vectors: bool
 
 
 def _must_precede(first: Task, second: Task, in_order: bool) -> bool:
@@ -194,13 +193,10 @@ def plan_packet(packet: DecodedPacket, address: int, dialect: Dialect) -> Plan:
     if packet.endloop1:
         tasks.append(engine_task(actions.end_loop1))
     steps = _steps(tasks, address, packet.size)
-    records, continues, inlinable, has_vectors = b"", True, True, False
+    records, continues, inlinable = b"", True, True
     for handler, arguments in steps:
         records += handler.record.pack(handler.address, *arguments)
         continues = continues and not (handler.branches or handler.traps)
         inlinable = inlinable and handler.inlinable
-        has_vectors = has_vectors or handler.has_vectors
     cycles = _timing(tasks, packet.endloop0 or packet.endloop1)
-    return Plan(
-        address, packet.size, steps, records + _last_record(), cycles, continues, inlinable, has_vectors
-    )
+    return Plan(address, packet.size, steps, records + _last_record(), cycles, continues, inlinable)

@@ -11,14 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from hvxdsl.sim.engine import runtime, state
-from hvxdsl.sim.engine.direct.bounds import Span
 from hvxdsl.sim.engine.emitter import Binding, Emitter
 from hvxdsl.sim.engine.graph import Edge, Node
 from hvxdsl.sim.engine.native import ENTRY, linker
-from hvxdsl.sim.engine.spans import SharedChecks, shared_checks
-from hvxdsl.sim.memory import READ_BOUNDS, WRITE_BOUNDS
 from hvxdsl.sim.semantics import REGISTER_TYPES, Type, Value
-from hvxdsl.sim.semantics.context import BranchKind
 from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64
 
 # A stop's code, the branch taken and the node's link share one word on the way out.
@@ -85,11 +81,6 @@ class _RegionEmitter(Emitter):
         self.links = [node.index for node in nodes]
         self.entries = [node for node in nodes if self._is_join(node)]
         self._joins = {node: _Join(node, f"n{self._numbers[node]}") for node in self.entries}
-        self._shared = SharedChecks({}, {})
-        for path in map(self._main_path, self.entries):
-            spans, covered = shared_checks(path)
-            self._shared.spans.update(spans)
-            self._shared.covered.update(covered)
         self._exits: list[tuple[str, int, str]] = []
         self._work: list[tuple[str, Node, _Path]] = []
         self._path = _Path(self._joins[self.entries[0]])
@@ -101,14 +92,6 @@ class _RegionEmitter(Emitter):
     def _is_join(self, node: Node) -> bool:
         source = node.sources[0] if len(node.sources) == 1 else None
         return source is None or source not in self._numbers or source.address >= node.address
-
-    def _main_path(self, join: Node) -> list[Node]:
-        """The way on that was found first is most often the usual one."""
-        path = [join]
-        for node in path:
-            inside = [edge.target for edge in node.edges if edge.target in self._numbers]
-            path += [target for target in inside if target not in self._joins][:1]
-        return path
 
     def constant(self, operand: str) -> int:
         return self._constants[operand]
@@ -145,8 +128,6 @@ class _RegionEmitter(Emitter):
         self._exits.append((self.block, outcome | self._numbers[self._node] << _LINK_SHIFT, address))
 
     def stop_unless(self, condition: Value, code: int, address: Value) -> None:
-        if self.is_checked:
-            return
         onward = self.ir.fresh()
         self._exit_from_here(code, address.ref)
         self.branch_likely(condition, onward, "exit")
@@ -162,7 +143,7 @@ class _RegionEmitter(Emitter):
             result |= 1 if when is None else when
         return result
 
-    def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
+    def branch(self, target: Value, when: Value | None = None) -> None:
         when = None if when is None else self.settled(when)
         self._branches.append((self.settled(target.view(U32)), when, self._arguments[Binding("branch")]))
 
@@ -204,15 +185,10 @@ class _RegionEmitter(Emitter):
         plan = self._node.plan
         assert plan is not None
         self._branches = []
-        for span in self._shared.spans.get(self._node, ()):
-            self._check(span)
-        covered = self._shared.covered.get(self._node, ())
-        for index, (handler, arguments) in enumerate(plan.steps):
-            self.is_checked = index in covered
+        for handler, arguments in plan.steps:
             self._arguments = dict(zip(handler.bindings, arguments, strict=True))
             self._constants = handler.constants
             self.run(handler.action)
-        self.is_checked = False
         self._path.tally += _ONE_PACKET
         for target, when, taken in self._branches:
             if when is None:
@@ -224,24 +200,6 @@ class _RegionEmitter(Emitter):
             self._emit_outcome(taken, target)
             self.start(no)
         self._emit_outcome(0, None)
-
-    def _check(self, span: Span) -> None:
-        binding = Binding("old")
-        self._arguments = {binding: span.base_slot}
-        base, table = self.settled(self.get(binding)), WRITE_BOUNDS if span.is_written else READ_BOUNDS
-        aligned, onward, declined = (self.ir.fresh() for _ in range(3))
-        self.branch_likely((base & span.alignment - 1).eq(0), aligned, declined)
-        self.start(aligned)
-        self.branch_likely(
-            self._inside(base + span.start, span.end - span.start, table, False), onward, declined
-        )
-        self.start(declined)
-        self._add("%tally", self._path.tally)
-        self._exit_from_here(state.Stop.DECLINED, "0")
-        self.line("br label %exit")
-        self.start(onward)
-        # The handlers go on from the state as it is here, so no store so far may be dropped.
-        self._path.stores = {}
 
     def _emit_outcome(self, taken: int, target: Value | None) -> None:
         edges = [edge for edge in self._node.edges if edge.taken == taken and edge.target in self._numbers]

@@ -126,20 +126,18 @@ _DISPATCHER = f"""
 %Edge = type {{i32, i32, i32, i32, i64, i64}}
 
 ; Runs the state's node or, if %finished, goes on from the branch outcome that it left.
-; With %by.handlers, it calls no region and adds no heat.
 define i32 @hvx.dispatch(ptr %state, ptr %memory, ptr %nodes, ptr %edges, ptr %buckets,
-                         i32 %finished, i32 %by.handlers) nounwind {{
+                         i32 %finished) nounwind {{
 entry:
 {_FIELDS}
   store ptr %nodes, ptr %nodes.at
   store ptr %buckets, ptr %buckets.at
   %first = load i32, ptr %node.at
   %resume = icmp ne i32 %finished, 0
-  %is.usual = icmp eq i32 %by.handlers, 0
   br i1 %resume, label %leave, label %arrive
 arrive:
-  %index = phi i32 [%first, %entry], [%next, %follow], [%last, %hot]
-  %visits = phi i32 [0, %entry], [%visited, %follow], [%more.visits, %hot]
+  %index = phi i32 [%first, %entry], [%next, %follow]
+  %visits = phi i32 [0, %entry], [%visited, %follow]
   %more.visits = add i32 %visits, 1
   %node = getelementptr %Node, ptr %nodes, i32 %index
   %steps = load ptr, ptr %node
@@ -150,9 +148,7 @@ budget:
   %spent = icmp uge i64 %packets, %limit
   %overdue = icmp uge i32 %visits, {_MOST_VISITS}
   %pauses = or i1 %spent, %overdue
-  br i1 %pauses, label %pause, label %within
-within:
-  br i1 %is.usual, label %choose, label %cold
+  br i1 %pauses, label %pause, label %choose
 choose:
   %heat.at = getelementptr %Node, ptr %node, i32 0, i32 3
   %heat = load i64, ptr %heat.at
@@ -163,15 +159,12 @@ choose:
   %is.cold = icmp eq ptr %region, null
   br i1 %is.cold, label %cold, label %hot
 cold:
-  %cold.index = phi i32 [%index, %within], [%index, %choose], [%last, %hot]
   store i32 0, ptr %taken.at
   %so.far = load i64, ptr %packets.at
   %counted = add i64 %so.far, 1
   store i64 %counted, ptr %packets.at
-  %cold.node = getelementptr %Node, ptr %nodes, i32 %cold.index
-  %records = load ptr, ptr %cold.node
-  %handler = load ptr, ptr %records
-  %cold.code = call i32 %handler(ptr %state, ptr %memory, ptr %records)
+  %handler = load ptr, ptr %steps
+  %cold.code = call i32 %handler(ptr %state, ptr %memory, ptr %steps)
   br label %ran
 hot:
   %links.at = getelementptr %Node, ptr %node, i32 0, i32 2
@@ -180,11 +173,10 @@ hot:
   %way = load i32, ptr %way.at
   %hot.code = call i32 %region(ptr %state, ptr %memory, ptr %links, ptr %edges, i32 %way)
   %last = load i32, ptr %node.at
-  switch i32 %hot.code, label %ran [i32 {Stop.DECLINED:d}, label %cold
-                                    i32 {Stop.HANDED_OVER:d}, label %arrive]
+  br label %ran
 ran:
   %code = phi i32 [%cold.code, %cold], [%hot.code, %hot]
-  %ended = phi i32 [%cold.index, %cold], [%last, %hot]
+  %ended = phi i32 [%index, %cold], [%last, %hot]
   %fine = icmp eq i32 %code, 0
   br i1 %fine, label %leave, label %stop
 leave:
@@ -390,7 +382,7 @@ fault:
 @cache
 def dispatcher() -> Callable[..., int]:
     address = linker().define("hvx.dispatch", _DISPATCHER + _CACHE_MODEL + _MASKED_STORE)
-    return ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_void_p] * 5, *[ctypes.c_uint32] * 2)(address)
+    return ctypes.CFUNCTYPE(ctypes.c_uint32, *[ctypes.c_void_p] * 5, ctypes.c_uint32)(address)
 
 
 @cache

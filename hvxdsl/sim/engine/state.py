@@ -27,9 +27,7 @@ _Q = FIRST_Q = _V + 32 * VECTOR_BYTES
 # Nothing from here on outlives its packet, so a compiled region need not store it.
 PACKET_LOCAL = _Q + 4 * VECTOR_BYTES
 MASKED_VALUE, MASKED_MASK = PACKET_LOCAL, PACKET_LOCAL + VECTOR_BYTES
-# The direct tier's room for the targets and conditions of branches, and for values that find no register.
-BRANCHES, SCRATCH, SCRATCH_END = (PACKET_LOCAL + part * VECTOR_BYTES for part in (2, 3, 7))
-_HIDDEN_V = SCRATCH_END
+_HIDDEN_V = MASKED_MASK + VECTOR_BYTES
 SPARE = _HIDDEN_V + 3 * VECTOR_BYTES
 SPARE_END = _SIZE = SPARE + 64 * VECTOR_BYTES
 
@@ -48,9 +46,6 @@ class Stop(IntEnum):
     STACK = 7
     CODE_CHANGED = 8
     DMA = 9
-    # Only the dispatcher sees these. The direct tier leaves the node to its handlers, or to its region.
-    DECLINED = 10
-    HANDED_OVER = 11
 
 
 STOP_MASK = 0xF
@@ -98,10 +93,6 @@ class State:
     @property
     def packets(self) -> int:
         return self._longs[PACKETS >> 3]
-
-    @property
-    def packet_limit(self) -> int:
-        return self._longs[PACKET_LIMIT >> 3]
 
     @property
     def cycles(self) -> int:

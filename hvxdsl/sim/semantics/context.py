@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from hvxdsl.sim.semantics.values import U8, U32, VECTOR, Builder, Type, Value
 
 File = Literal["R", "P", "C", "V", "Q"]
-BranchKind = Literal["jump", "call", "return"]
 
 # A vector predicate is held as a vector whose every byte is 0x00 or 0xff.
 REGISTER_TYPES: dict[File, Type] = {"R": U32, "P": U8, "C": U32, "V": VECTOR, "Q": VECTOR}
@@ -135,7 +134,7 @@ class Context(ABC):
         """Store if the reservation holds, and tell by a BOOL whether it did."""
 
     @abstractmethod
-    def branch(self, target: Value, when: Value | None = None, kind: BranchKind = "jump") -> None:
+    def branch(self, target: Value, when: Value | None = None) -> None:
         """The first branch taken in a packet wins. A call's meaning writes the link register itself."""
 
     @abstractmethod

@@ -18,7 +18,7 @@ def jump(site: Site, target: Value) -> None:
 @scalar("call callr callrh")
 def call(site: Site, target: Value) -> None:
     site.context.write("R", LINK_REGISTER, site.context.next_address(), site.when)
-    site.context.branch(target.unsigned, site.when, "call")
+    site.context.branch(target.unsigned, site.when)
 
 
 @scalar("loop0 loop1 sp1loop0 sp2loop0 sp3loop0")

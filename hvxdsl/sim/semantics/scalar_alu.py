@@ -139,7 +139,7 @@ def multiplex(site: Site, predicate: Value, a: Value, b: Value) -> Value:
 
 @scalar("mask", "D=P")
 def byte_mask(site: Site, predicate: Value) -> Value:
-    """In plain integers, which the direct tier can translate: bit n goes to byte n, and then fills it."""
+    """Bit n goes to byte n, and then fills it."""
     spread = predicate.to(U64) * _EACH_BYTE & 0x8040_2010_0804_0201
     return (spread + 0x7F * _EACH_BYTE >> 7 & _EACH_BYTE) * 0xFF
 

@@ -170,7 +170,7 @@ def release_frame(site: Site, base: Value | None = None) -> Value | None:
     link = (record >> 32).to(U32)
     context.write("R", STACK_POINTER, frame + 8, site.when)
     if site.name == "dealloc_return":
-        context.branch(link, site.when, "return")
+        context.branch(link, site.when)
     if base is not None:
         return record
     context.write("R", FRAME_POINTER, record.to(U32), site.when)

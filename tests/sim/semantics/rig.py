@@ -17,7 +17,6 @@ from hvxdsl.asm.packets.packet import Packet
 from hvxdsl.isa import Instruction, table
 from hvxdsl.sim import run_program
 from hvxdsl.sim.engine import optimiser
-from hvxdsl.sim.engine.direct import layout
 
 STAGE, CODE, RECORDS = 0x1_0000, 0x10_0000, 0x100_0000
 CONTROLS = {"sa0": 0, "lc0": 1, "sa1": 2, "lc1": 3, "p3:0": 4, "m0": 6, "m1": 7, "usr": 8}
@@ -145,37 +144,21 @@ def simulate(cases):
     return _split(run_program(program(cases), ieee_fp=True).stdout, cases)
 
 
-def _simulate_warm(cases, **thresholds):
-    """A first round warms every packet, and a later one is reported."""
+def simulate_optimised(cases):
+    """The same from regions. A first round warms every packet, and a later one is reported."""
     states = sum(len(case.states) for case in cases)
     # A record takes over 100 packets, and the optimiser looks up every 2**18 at the least.
     rounds = 4 + (1 << 18) // (100 * states)
-    eager = optimiser.Thresholds(interval=220 * states, warm=1, **thresholds)
-    with mock.patch.object(optimiser, "THRESHOLDS", eager):
-        return _split(run_program(program(cases, rounds=rounds), ieee_fp=True).stdout, cases)
-
-
-def _require_most(cases, addresses):
+    eager = optimiser.Thresholds(interval=220 * states, warm=1, break_even=0)
+    with (
+        mock.patch.object(optimiser, "THRESHOLDS", eager),
+        mock.patch.object(optimiser, "compile_regions", wraps=optimiser.compile_regions) as compiler,
+    ):
+        output = run_program(program(cases, rounds=rounds), ieee_fp=True).stdout
+    compiled = {node.address for call in compiler.call_args_list for group in call.args[0] for node in group}
     # The engine leaves a few long meanings, such as a gather's, to its first tier.
-    assert sum(case_address(case.index) in addresses for case in cases) >= 0.85 * len(cases)
-
-
-def simulate_optimised(cases):
-    """The same from regions."""
-    with mock.patch.object(optimiser, "compile_regions", wraps=optimiser.compile_regions) as compiler:
-        states = _simulate_warm(cases, break_even=0, vector_share=0)
-    _require_most(
-        cases, {n.address for call in compiler.call_args_list for group in call.args[0] for n in group}
-    )
-    return states
-
-
-def simulate_directly(cases):
-    """The same from the direct tier, for scalar cases."""
-    with mock.patch.object(layout, "packet_code", wraps=layout.packet_code) as translator:
-        states = _simulate_warm(cases, break_even=10**15, vector_share=2, sample_period=10**15)
-    _require_most(cases, {call.args[0].address for call in translator.call_args_list})
-    return states
+    assert sum(case_address(case.index) in compiled for case in cases) >= 0.85 * len(cases)
+    return _split(output, cases)
 
 
 def emulate(qemu, cases):

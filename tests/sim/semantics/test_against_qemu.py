@@ -7,10 +7,7 @@ import sys
 
 import pytest
 
-from hvxdsl.sim.engine.direct import packets as direct_packets
-from hvxdsl.sim.engine.direct import registers
 from tests.oracles import ROOT, tool
-from tests.sim.guest import needs_direct_tier
 from tests.sim.semantics import cases, differential, packets, rig
 
 
@@ -40,21 +37,6 @@ def test_random_packets_in_the_optimising_tier(qemu, vectors):
     assert differential.differences(qemu, batch, rig.simulate_optimised) == []
 
 
-@needs_direct_tier
-def test_scalar_forms_and_packets_in_the_direct_tier(qemu):
-    forms = [form for form in cases.qemu_forms() if not form.is_hvx]
-    for batch in (cases.form_cases(forms, 3, 2, 12), packets.packet_cases(3, 1500, 6, False)):
-        assert differential.differences(qemu, batch, rig.simulate_directly) == []
-
-
-@needs_direct_tier
-def test_a_fault_planted_in_the_direct_tier_is_caught(qemu, monkeypatch):
-    batch = cases.form_cases([form for form in cases.qemu_forms() if "cmpgt_t" in form.name], 0, 2, 12)
-    monkeypatch.setattr(direct_packets, "in_state", lambda slot: registers.in_state(slot ^ 1))
-    assert differential.differences(qemu, batch) == []
-    assert differential.differences(qemu, batch, rig.simulate_directly)
-
-
 def _unlike_the_recording(batch, checksums):
     results = zip(batch, rig.simulate(batch), checksums, strict=True)
     return [case.name for case, ours, expected in results if differential.checksum(ours) != expected]
@@ -80,7 +62,6 @@ _PLANT = """
 import sys
 from hvxdsl.isa import table
 from hvxdsl.sim.semantics.site import Site
-from hvxdsl.sim.engine.direct import terms
 from tests.sim.semantics import cases, differential
 qemu, name, fault = sys.argv[1:]
 exec(fault)
@@ -94,9 +75,8 @@ print(*differential.differences(qemu, cases.form_cases([table().forms[name]], 0,
         ("A2_addsat", "Site.saturate = lambda self, value, lane: value.saturate(lane)", ": usr is "),
         ("V6_vasrwhrndsat", "Site.has = lambda self, modifier: modifier == 'sat'", "] is "),
         ("S2_storerb_pci", "Site.modifier_number = lambda self, name: 0", " is "),
-        pytest.param("A2_sxth", "terms.sign_extend = lambda term, *_: term", " is ", marks=needs_direct_tier),
     ],
-    ids=["no overflow bit", "no rounding", "always M0", "a wrong simplification"],
+    ids=["no overflow bit", "no rounding", "always M0"],
 )
 def test_a_planted_fault_is_caught(qemu, name, fault, symptom):
     """In a process of its own, as translations last as long as the process."""
