@@ -19,7 +19,9 @@ from hvxdsl.lint import check_library
 @arch_option
 @ieee_option
 @click.option(
-    "--entry", metavar="SYMBOL", help="The entry point, if its name does not end in _skel_handle_invoke."
+    "--entry",
+    metavar="SYMBOL",
+    help="The entry point, unless it is NAME_skel_handle_invoke or NAME_skel_invoke.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON list.")
 def command(library: str, arch: int, ieee_fp: bool, entry: str | None, as_json: bool) -> None:

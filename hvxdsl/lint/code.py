@@ -10,10 +10,12 @@ from functools import cache
 from typing import Literal
 
 from hvxdsl.asm import DecodedPacket
+from hvxdsl.asm.packets.legality import broken_rule
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.elf.signature import Signature
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Form, Instruction, Operand, Target
+from hvxdsl.lint.conditions import double_writes
 from hvxdsl.lint.finding import Finding
 from hvxdsl.lint.flow import Flow, calls
 
@@ -50,7 +52,13 @@ def check_code(library: SharedObject, target: Target) -> Iterator[Finding]:
         places[_Problem("error", "undecodable", "reachable bytes are no instruction", _CRASH)].append(
             (address, "")
         )
+    for address, packet in flow.packets.items():
+        if reason := broken_rule(packet, target.arch):
+            problem = _Problem("error", "illegal-packet", "a packet breaks the packet rules", _CRASH)
+            places[problem].append((address, f" {reason},"))
+    twice = _Problem("error", "double-write", "two conditional writes of one register both happen", _CRASH)
     for address, instruction, problem in (
+        *((address, instruction, twice) for address, instruction in double_writes(flow)),
         *_instructions(flow, target),
         *_qfloats(flow, target),
         *_frames(flow),

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator
 
 from hvxdsl.asm import DecodedPacket, decode_packet
+from hvxdsl.asm.packets.legality import broken_rule
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction
+from hvxdsl.lint.loading import entry_points
 
 _DT_INIT, _DT_FINI = 12, 13
 _LOOP_SETUP = re.compile(r"loop([01])\(")
@@ -34,17 +36,24 @@ def _falls_through(packet: DecodedPacket) -> bool:
 
 
 class Flow:
-    """`packets` maps addresses to packets. `undecodable` holds reachable addresses that are no packet."""
+    """`packets` maps addresses to packets. `undecodable` holds reachable addresses that are no packet.
+
+    `starts` holds those that control reaches other than as a successor, such as the start of a function.
+    """
 
     def __init__(self, library: SharedObject, *, search_gaps: bool) -> None:
         self._segments = [segment for segment in library.segments if segment.executable]
         self.packets: dict[int, DecodedPacket] = {}
         self.undecodable: set[int] = set()
+        self.starts: set[int] = set()
+        self._code_ranges = library.code_ranges
         self._pointers = [relocation.addend for relocation in library.relocations]
-        roots = [s.address for name, s in library.exports.items() if s.is_function or name in library.entries]
+        entries = entry_points(library)
+        roots = [s.address for name, s in library.exports.items() if s.is_function or name in entries]
         for root in (*roots, *(library.tags[tag] for tag in (_DT_INIT, _DT_FINI) if tag in library.tags)):
             self._follow(root, certain=True)
         while self._pointers:
+            self.starts.add(self._pointers[-1])
             self._try(self._pointers.pop())
         if search_gaps:
             # Jump tables and unexported functions have no root that we can see.
@@ -83,6 +92,7 @@ class Flow:
         return None
 
     def _follow(self, root: int, *, certain: bool) -> None:
+        self.starts.add(root)
         pending = [(root, certain)]
         while pending:
             address, sure = pending.pop()
@@ -96,6 +106,8 @@ class Flow:
             for instruction in packet.instructions:
                 if (target := _target(instruction)) is not None:
                     pending.append((target, sure))
+                    if "call" in instruction.form.traits:
+                        self.starts.add(target)
                 elif instruction.form.name == "C4_addipc" and isinstance(
                     offset := instruction.values[1], int
                 ):
@@ -110,6 +122,8 @@ class Flow:
         while address not in self.packets:
             packet = self._decode(address)
             if packet is None or not all(self._holds(_target(each) or start) for each in packet.instructions):
+                return address + 4
+            if not any(address in span for span in self._code_ranges) and broken_rule(packet):
                 return address + 4
             address += packet.size
             if not _falls_through(packet):

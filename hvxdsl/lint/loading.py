@@ -46,6 +46,11 @@ def built_for(library: SharedObject) -> int | None:
     return int(digits) if digits.isdigit() and int(digits) >= 60 else None
 
 
+def entry_points(library: SharedObject) -> list[str]:
+    """qaic leaves `_handle` out of the name if the interface has no handle."""
+    return [*library.entries, *(name for name in library.exports if name.endswith("_skel_invoke"))]
+
+
 def check_loading(library: SharedObject, target: Target, entry: str | None) -> Iterator[Finding]:
     yield from _check_header(library, target)
     yield from _check_segments(library)
@@ -102,7 +107,7 @@ def _check_segments(library: SharedObject) -> Iterator[Finding]:
 
 
 def _check_exports(library: SharedObject, entry: str | None) -> Iterator[Finding]:
-    names = library.entries if entry is None else [entry]
+    names = entry_points(library) if entry is None else [entry]
     if not names or names[0] not in library.exports:
         found = ", ".join(list(library.exports)[:5]) or "nothing"
         message = f"the entry point {entry or 'NAME_skel_handle_invoke'} is missing: it exports {found}"

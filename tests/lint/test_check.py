@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from hvxdsl.asm import assemble
+from hvxdsl.elf.object_link import link_shared
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.encoders import hvx as encoders
 from hvxdsl.isa import Target
@@ -82,6 +84,8 @@ def test_our_own_libraries_are_clean(library):
         ("allocframe(#4096); dealloc_return", []),
         ("allocframe(#4104); dealloc_return", ["frame"]),
         ("allocframe(#2048); r29 = add(r29,#-3000); dealloc_return", ["frame"]),
+        (".word 0xa1854100, 0xa1854201, 0xa185c302", ["illegal-packet"]),
+        ("call 1f; jumpr r31; 1: .word 0x78004025, 0x7800c045", ["illegal-packet"]),
         ("nop; .word 0xffffffff", ["undecodable"]),
         ("jumpr r31; .word 0xffffffff, 0x3f800000", []),
         ("jumpr r2; .Lcase: v0.sf = vmpy(v1.sf,v2.sf)", ["ieee-fp"]),
@@ -98,6 +102,42 @@ def test_our_own_libraries_are_clean(library):
 def test_a_foreign_library_with_or_without_sections(foreign, source, expected):
     content = foreign(source)
     assert kinds(content) == kinds(without_sections(content)) == expected
+
+
+BOTH = "{ if (p0) r5 = #3; if (p1) r5 = #4 }"
+
+
+def own(text, name="k_skel_handle_invoke"):
+    return link_shared(assemble(f".globl {name}\n{name}:\n{text}\njumpr r31\n"), "k.so")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_found"),
+    [
+        (f"{{ p0 = cmp.eq(r0,r0); p1 = cmp.eq(r0,r0) }}; {BOTH}", True),
+        (f"r1 = #-5; p0 = cmp.gtu(r1,#9); p1 = !cmp.gt(r1,#9); loop0(1f,#3); 1: {BOTH}:endloop0", True),
+        (f"r1 = #255; p0 = r1; if (p2) jump 1f; r1 = #0; 1: p1 = p0; {BOTH}", True),
+        (f"p0 = cmp.gt(r0,r1); p1 = cmp.gt(r0,r1); {BOTH}", True),
+        ("{ p1 = not(p0); if (p0) r5 = #3; if (!p1.new) r5 = #4 }", True),
+        ("{ p0 = not(p0); if (p0) r5 = #3; if (!p0.new) r5 = #4 }", True),
+        (BOTH, False),
+        (f"p0 = cmp.eq(r0,#1); p1 = cmp.eq(r0,#2); {BOTH}", False),
+        (f"p0 = cmp.gt(r0,r1); r1 = add(r1,#9); p1 = cmp.gt(r0,r1); {BOTH}", False),
+        (f"p0 = cmp.gt(r0,r0); p1 = p0; {BOTH}", False),
+        (f"p1 = not(p0); {BOTH}", False),
+        (f"p0 = cmp.eq(r0,r0); p1 = p0; call 1f; {BOTH}; 1:", False),
+        (f"p0 = cmp.eq(r0,r0); p1 = p0; if (p2) jump 1f; p1 = cmp.eq(r3,#0); 1: p0 = p3; {BOTH}", False),
+        ("{ if (p0) r5 = #3; if (!p0) r5 = #4 }", False),
+    ],
+)
+def test_conditional_writes_are_found_where_they_must_coincide(text, is_found):
+    assert kinds(own(text)) == ["double-write"] * is_found
+
+
+def test_an_interface_without_a_handle_has_an_entry_point_too():
+    assert kinds(own("nop", "k_skel_invoke")) == []
+    assert kinds(own("r0 = ssr", "k_skel_invoke")) == ["privileged"]
+    assert kinds(own("nop", "k_invoke")) == ["export"]
 
 
 def test_what_no_firmware_exports_is_an_error(foreign):
