@@ -7,26 +7,23 @@ from pathlib import Path
 import click
 
 from hvxdsl.asm import ObjectFile, disassemble
+from hvxdsl.asm.disassembly.disassembler import losses
 from hvxdsl.cli.assembly import feature_options
-from hvxdsl.cli.options import ieee_option
+from hvxdsl.cli.options import checked, ieee_option
 from hvxdsl.elf.object_reader import MAGIC, read_object
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file, write_file
 from hvxdsl.isa import Target
 
 
-def _arch(context: click.Context, parameter: click.Parameter, name: str | None) -> int | None:
-    try:
-        return None if name is None else Target.parse(name).arch
-    except HvxError as error:
-        raise click.BadParameter(error.message) from None
-
-
 @click.command("dis")
 @click.argument("file")
 @click.option("-o", "--output", metavar="OUT", help="Write the text here, and not to standard output.")
 @click.option(
-    "--arch", metavar="VERSION", callback=_arch, help="v68 to v81. The default is the file's own, or v73."
+    "--arch",
+    metavar="VERSION",
+    callback=checked(lambda name: Target.parse(name).arch),
+    help="v68 to v81. The default is the file's own, or v73.",
 )
 @ieee_option
 @feature_options
@@ -44,3 +41,6 @@ def command(file: str, output: str | None, arch: int | None, **features: bool) -
         click.echo(text, nl=False)
     else:
         write_file(output, text.encode())
+    if lost := losses(text):
+        more = f", and {len(lost) - 1} more" * (len(lost) > 1)
+        raise HvxError(f"the text of {file} will not assemble again: {lost[0]}{more}")

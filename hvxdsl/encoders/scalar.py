@@ -5816,9 +5816,19 @@ def dcfetch_A(rs: Scalar) -> Instruction:
     return _build("Y2_dcfetch", rs)
 
 
+def dcfetch_A_nt(rs: Scalar) -> Instruction:
+    """`dcfetch(Rs):nt`; from v79."""
+    return _build("Y2_dcfetch_nt", rs)
+
+
 def dcfetch_RI(rs: Scalar, i: int) -> Instruction:
     """`dcfetch(Rs+#i)`; i is 0..16376 by 8."""
     return _build("Y2_dcfetchbo", rs, i)
+
+
+def dcfetch_RI_nt(rs: Scalar, i: int) -> Instruction:
+    """`dcfetch(Rs+#i):nt`; i is 0..16376 by 8; from v79."""
+    return _build("Y2_dcfetchbo_nt", rs, i)
 
 
 def dcinva_A(rs: Scalar) -> Instruction:
@@ -5844,6 +5854,11 @@ def dctagw_RR(rs: Scalar, rt: Scalar) -> Instruction:
 def dczeroa_A(rs: Scalar) -> Instruction:
     """`dczeroa(Rs)`."""
     return _build("Y2_dczeroa", rs)
+
+
+def dczeroa_A_nt(rs: Scalar) -> Instruction:
+    """`dczeroa(Rs):nt`; from v79."""
+    return _build("Y2_dczeroa_nt", rs)
 
 
 def dealloc_return() -> Instruction:
@@ -6621,6 +6636,21 @@ def memb_RIR_post_new_ifnotnew(pv: Predicate, rx: Scalar, i: int, nt: Scalar) ->
     return _build("S2_pstorerbnewfnew_pi", pv, rx, i, nt)
 
 
+def memb_RIR_post_nt(rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`memb(Rx++#i):nt = Rt`; i is -8..7; from v79."""
+    return _build("S2_storerb_pi_nt", rx, i, rt)
+
+
+def memb_RIR_post_nt_if(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (Pv) memb(Rx++#i):nt = Rt`; i is -8..7; from v79."""
+    return _build("S2_pstorerbt_pi_nt", pv, rx, i, rt)
+
+
+def memb_RIR_post_nt_ifnot(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (!Pv) memb(Rx++#i):nt = Rt`; i is -8..7; from v79."""
+    return _build("S2_pstorerbf_pi_nt", pv, rx, i, rt)
+
+
 def memb_RIR_set(re: Scalar, i: int, rt: Scalar) -> Instruction:
     """`memb(Re=#i) = Rt`; i is 32 bits."""
     return _build("S4_storerb_ap", re, i, rt)
@@ -6839,6 +6869,21 @@ def memd_RIP_post_ifnot(pv: Predicate, rx: Scalar, i: int, rtt: ScalarPair) -> I
 def memd_RIP_post_ifnotnew(pv: Predicate, rx: Scalar, i: int, rtt: ScalarPair) -> Instruction:
     """`if (!Pv.new) memd(Rx++#i) = Rtt`; i is -64..56 by 8."""
     return _build("S2_pstorerdfnew_pi", pv, rx, i, rtt)
+
+
+def memd_RIP_post_nt(rx: Scalar, i: int, rtt: ScalarPair) -> Instruction:
+    """`memd(Rx++#i):nt = Rtt`; i is -64..56 by 8; from v79."""
+    return _build("S2_storerd_pi_nt", rx, i, rtt)
+
+
+def memd_RIP_post_nt_if(pv: Predicate, rx: Scalar, i: int, rtt: ScalarPair) -> Instruction:
+    """`if (Pv) memd(Rx++#i):nt = Rtt`; i is -64..56 by 8; from v79."""
+    return _build("S2_pstorerdt_pi_nt", pv, rx, i, rtt)
+
+
+def memd_RIP_post_nt_ifnot(pv: Predicate, rx: Scalar, i: int, rtt: ScalarPair) -> Instruction:
+    """`if (!Pv) memd(Rx++#i):nt = Rtt`; i is -64..56 by 8; from v79."""
+    return _build("S2_pstorerdf_pi_nt", pv, rx, i, rtt)
 
 
 def memd_RIP_set(re: Scalar, i: int, rtt: ScalarPair) -> Instruction:
@@ -7154,6 +7199,21 @@ def memh_RIR_post_new_ifnot(pv: Predicate, rx: Scalar, i: int, nt: Scalar) -> In
 def memh_RIR_post_new_ifnotnew(pv: Predicate, rx: Scalar, i: int, nt: Scalar) -> Instruction:
     """`if (!Pv.new) memh(Rx++#i) = Nt.new`; i is -16..14 by 2."""
     return _build("S2_pstorerhnewfnew_pi", pv, rx, i, nt)
+
+
+def memh_RIR_post_nt(rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`memh(Rx++#i):nt = Rt`; i is -16..14 by 2; from v79."""
+    return _build("S2_storerh_pi_nt", rx, i, rt)
+
+
+def memh_RIR_post_nt_if(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (Pv) memh(Rx++#i):nt = Rt`; i is -16..14 by 2; from v79."""
+    return _build("S2_pstorerht_pi_nt", pv, rx, i, rt)
+
+
+def memh_RIR_post_nt_ifnot(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (!Pv) memh(Rx++#i):nt = Rt`; i is -16..14 by 2; from v79."""
+    return _build("S2_pstorerhf_pi_nt", pv, rx, i, rt)
 
 
 def memh_RIR_set(re: Scalar, i: int, rt: Scalar) -> Instruction:
@@ -7579,6 +7639,21 @@ def memw_RIR_post_new_ifnot(pv: Predicate, rx: Scalar, i: int, nt: Scalar) -> In
 def memw_RIR_post_new_ifnotnew(pv: Predicate, rx: Scalar, i: int, nt: Scalar) -> Instruction:
     """`if (!Pv.new) memw(Rx++#i) = Nt.new`; i is -32..28 by 4."""
     return _build("S2_pstorerinewfnew_pi", pv, rx, i, nt)
+
+
+def memw_RIR_post_nt(rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`memw(Rx++#i):nt = Rt`; i is -32..28 by 4; from v79."""
+    return _build("S2_storeri_pi_nt", rx, i, rt)
+
+
+def memw_RIR_post_nt_if(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (Pv) memw(Rx++#i):nt = Rt`; i is -32..28 by 4; from v79."""
+    return _build("S2_pstorerit_pi_nt", pv, rx, i, rt)
+
+
+def memw_RIR_post_nt_ifnot(pv: Predicate, rx: Scalar, i: int, rt: Scalar) -> Instruction:
+    """`if (!Pv) memw(Rx++#i):nt = Rt`; i is -32..28 by 4; from v79."""
+    return _build("S2_pstorerif_pi_nt", pv, rx, i, rt)
 
 
 def memw_RIR_set(re: Scalar, i: int, rt: Scalar) -> Instruction:

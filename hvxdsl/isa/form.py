@@ -114,6 +114,7 @@ class Spelling:
     encoder: str | None = None  # Such as "hvx.Vw_vadd_VwVw".
     first_arch: int = 68
     feature: str | None = None  # The `Target` flag that it needs.
+    witness: str | None = None  # Where its encoding is from, if LLVM 22 lacks it.
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.syntax}>"

@@ -1,4 +1,4 @@
-"""Loads `table.json`, which `python -m tools.recover` writes."""
+"""Loads `table.json`, which `python -m tools.recover` writes, and adds the supplement."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hvxdsl.isa.form import Alias, Form, Operand
+from hvxdsl.isa.supplement import supplement
 
 TABLE_PATH = Path(__file__).with_name("table.json")
 
@@ -29,7 +30,7 @@ def _tuples(record: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
 
 
-def build_table(document: dict[str, Any]) -> Table:
+def build_table(document: dict[str, Any], *, supplemented: bool = True) -> Table:
     operands = {key: Operand(**_tuples(record)) for key, record in document["operands"].items()}
 
     def fields(record: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +51,11 @@ def build_table(document: dict[str, Any]) -> Table:
         values["form"] = forms.get(values.get("form", ""))
         values["sources"] = tuple(map(tuple, values.get("sources", ())))
         aliases[record["name"]] = Alias(**values)
+    for spelling in list(supplement(forms, aliases)) if supplemented else ():
+        if isinstance(spelling, Form):
+            forms[spelling.name] = spelling
+        else:
+            aliases[spelling.name] = spelling
     return Table(
         document["llvm_version"],
         forms,

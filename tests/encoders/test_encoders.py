@@ -46,7 +46,7 @@ def test_every_form_but_a_duplex_half_has_an_encoder_that_gives_llvm_mcs_word():
     recorded = {packet: bytes.fromhex(code) for _, packet, code in golden.read("forms.tsv")}
     for spelling in SPELLINGS.values():
         # The text of the second combine(#,#) gives the first, unless it is extended.
-        if spelling.name in (UNREADABLE, "V6_hi", "V6_lo", "A4_combineii"):
+        if spelling.name in (UNREADABLE, "V6_hi", "V6_lo", "A4_combineii") or spelling.witness:
             continue
         values, _ = next(boundary_values(spelling))
         theirs = decode_packet(recorded[packet_of(spelling, values)]).instructions
@@ -72,6 +72,7 @@ def test_the_committed_encoders_are_what_the_table_gives():
         (scalar.R_memw_IM_circ(R[0], R[1], 4, M[1]), "r0 = memw(r1++#4:circ(m1))"),
         (scalar.memw_IR_abs_new_ifnew(P[0], 64, R[1]), "if (p0.new) memw(##64) = r1.new"),
         (scalar.R_add_RI(R[0], R[1], np.int64(100_000)), "r0 = add(r1,##100000)"),
+        (scalar.memd_RIP_post_nt_ifnot(P[1], R[0], 8, R[3, 2]), "if (!p1) memd(r0++#8):nt = r3:2"),
         (scalar.R_equals_I(R[0], 1).with_extender(), "r0 = ##1"),
         (scalar.R_mpyi_RI(R[0], R[1], -3), "r0 = -mpyi(r1,#3)"),
         (scalar.R_mpyi_RI(R[0], R[1], -300), "r0 = +mpyi(r1,##-300)"),

@@ -26,7 +26,7 @@ from tools.differential.samples import (
 )
 from tools.differential.verdicts import compare, ours
 
-FORMS = list(table().forms.values())
+FORMS = [form for form in table().forms.values() if form.witness is None]
 READABLE = [each for each in every_spelling() if each.name != UNREADABLE]
 WHOLE = [form for form in FORMS if not (form.is_duplex_half or form.is_compound)]
 
@@ -45,7 +45,7 @@ def test_the_recorded_bytes_hold_every_form():
         for _, _, code in golden.read("forms.tsv")
         for instruction in decode_packet(bytes.fromhex(code)).instructions
     }
-    assert set(table().forms) - decoded == {UNREADABLE}
+    assert {form.name for form in FORMS} - decoded == {UNREADABLE}
 
 
 def test_the_recording_is_of_todays_samples():

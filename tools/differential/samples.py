@@ -61,7 +61,9 @@ def _apart(spelling: Spelling, choose: Callable[[Operand], Sequence[int]]) -> li
 
 
 def every_spelling() -> list[Spelling]:
-    return [*table().forms.values(), *(alias for alias in table().aliases.values() if alias.assembles)]
+    """Those that llvm-mc knows."""
+    written = [*table().forms.values(), *(alias for alias in table().aliases.values() if alias.assembles)]
+    return [each for each in written if each.witness is None]
 
 
 def boundary_values(spelling: Spelling) -> Iterator[tuple[list[int], bool]]:
@@ -112,7 +114,8 @@ def random_values(spelling: Spelling, rng: random.Random) -> tuple[list[int], bo
 @cache
 def _pools(target: Target) -> tuple[list[list[Spelling]], list[int]]:
     """Groups of spellings and their weights, which make the rare meetings of the packet rules common."""
-    known = [each for each in spellings() if target.supports(each) and each.name != UNREADABLE]
+    known = [each for each in spellings() if target.supports(each) and not each.witness]
+    known = [each for each in known if each.name != UNREADABLE]
     forms = [each for each in known if isinstance(each, Form)]
     kinds = {
         kind: [form for form in forms if form.kind == kind] for kind in sorted({form.kind for form in forms})

@@ -96,6 +96,9 @@ def _resolve(record: Record, table: Table) -> Record | None:
         if index is not None and operand.file is None:
             keys = ("minimum", "maximum", "step", "extendable")
             record["operands"][index] |= {key: getattr(operand, key) for key in keys}
+        elif index is not None and operand.is_new and operand.file == "V":
+            # Which lets it name vtmp.
+            record["operands"][index]["is_new"] = True
     return {**record, "form": form.name, "sources": sources}
 
 

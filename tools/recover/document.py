@@ -63,7 +63,7 @@ def recover() -> Record:
         for opcode in opcodes
         if opcode["pseudo"] and not opcode["text"].strip().startswith((".error", "endloop"))
     ]
-    aliases = resolve_aliases(pseudos, build_table(_document(forms, [])))
+    aliases = resolve_aliases(pseudos, build_table(_document(forms, []), supplemented=False))
     find_requirements([alias for alias in aliases if alias.get("assembles", True)])
     names = Counter(record["encoder"] for record in forms + aliases if "encoder" in record)
     assert max(names.values()) == 1, [name for name in names if names[name] > 1]

@@ -44,6 +44,7 @@ from hvxdsl.asm.packets.decode import MAX_WORDS, DecodedPacket, DecodeError, dec
 from hvxdsl.asm.text.directives.sections import FLAG_LETTERS, SECTION_TYPES
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, Target, Value
+from hvxdsl.isa.instruction import PARSE_MASK
 
 _COMMENT_COLUMN = 52
 _ZERO_WORDS = re.compile(rb"\0{4,}")
@@ -83,6 +84,12 @@ def _cut_code(section: ObjectSection, stops: list[int], data: dict[int, _Piece])
         offset += piece.size
 
 
+def _fills_field(section: ObjectSection, relocation: Relocation) -> bool:
+    """`.half x@TPREL` and `Rd = #x@TPREL` leave the same relocation, but only one has parse bits."""
+    half = int.from_bytes(section.content[relocation.offset : relocation.offset + 2], "little")
+    return relocation.kind.endswith("_16") and half & PARSE_MASK != 0
+
+
 def _symbolic_operand(instruction: Instruction, kinds: list[str]) -> tuple[int, str | None] | None:
     """The operand and the variant that leave these relocations. A local `@PCREL` leaves only the last."""
     form = instruction.form
@@ -105,10 +112,10 @@ class _Disassembler:
             data, size = self._data[section], len(section.content)
             for relocation in section.relocations:
                 form = datum_form(relocation.kind)
-                in_code = section.flags & SHF_EXECINSTR and form and form[0] != 4 and form[1]
-                if form and not in_code and relocation.offset + form[0] <= size:
+                if form and not _fills_field(section, relocation) and relocation.offset + form[0] <= size:
                     data[relocation.offset] = _Piece(relocation.offset, form[0], datum=relocation)
-            if section.flags & SHF_EXECINSTR:
+            # A section without the flag can still hold instructions.
+            if section.flags & SHF_EXECINSTR or any(each.offset not in data for each in section.relocations):
                 stops = sorted({*self._names.labels[section], *data, size})
                 self._code[section] = list(_cut_code(section, stops, data))
                 self._boundaries[section] = {size, *(piece.offset for piece in self._code[section])}
@@ -164,6 +171,13 @@ class _Disassembler:
         ]
         found = restate(decoded, words, self._source.target) if explained == len(present) else None
         note = f"{section.address + piece.offset:x}:"
+        if found is None and present and present[0].offset > piece.offset:
+            # A word of data can pass for the start of the packet that follows it.
+            with suppress(DecodeError):
+                rest = _Piece(
+                    piece.offset + 4, piece.size - 4, decode_packet(section.content, piece.offset + 4)
+                )
+                return [f"\t.word {words[0]:#010x}", *self._packet_lines(section, rest, relocations)]
         if found is None:
             line = f"\t.word {','.join(f'{word:#010x}' for word in words)}"
             return [
@@ -300,6 +314,11 @@ def _lost(relocation: Relocation) -> str:
         f"no text gives the R_HEX_{relocation.kind} of {name}{relocation.addend:+d} at {relocation.offset:#x}"
     )
     return f"\t.error {quoted(message.encode())}"
+
+
+def losses(text: str) -> list[str]:
+    """What a disassembly could not express, and so marks with `.error`."""
+    return re.findall(r'^\t\.error "(.*)"$', text, re.MULTILINE)
 
 
 def disassemble(code: bytes | ObjectFile, target: Target | None = None) -> str:

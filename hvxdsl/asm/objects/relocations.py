@@ -33,13 +33,19 @@ LOCAL_BRANCHES = frozenset(
 
 
 def is_pc_relative(kind: str) -> bool:
-    return "PCREL" in kind
+    """Whether llvm-mc counts its addend from the packet's start. It forgets the extender of a TLS call."""
+    return "PCREL" in kind and not kind.endswith("PLT_B32_PCREL_X")
+
+
+def _is_plain_target(bits: int, variant: str | None) -> bool:
+    """`@PCREL` adds nothing to a branch, but llvm-mc allows it only on the short ones."""
+    return variant is None or (variant == "PCREL" and bits < 15)
 
 
 def _extended_field(operand: Operand, variant: str | None) -> str | None:
     bits = len(operand.positions)
     if operand.pc_relative and not (bits == 22 and variant in _TLS_CALLS):
-        return None if variant else f"B{bits}_PCREL_X"
+        return f"B{bits}_PCREL_X" if _is_plain_target(bits, variant) else None
     if variant is None:
         return f"{8 if bits == 7 else bits}_X"
     if bits == 9:
@@ -59,7 +65,7 @@ def _plain_field(form: Form, operand: Operand, variant: str | None) -> str | Non
     bits = len(operand.positions)
     prefix = f"{VARIANTS[variant]}_" if variant else ""
     if operand.pc_relative:
-        if variant is None:
+        if _is_plain_target(bits, variant):
             return f"B{bits}_PCREL"
         return f"{prefix}B22_PCREL" if bits == 22 and variant in ("PLT", *_TLS_CALLS) else None
     if form.name in ("A2_tfril", "A2_tfrih"):

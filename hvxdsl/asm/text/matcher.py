@@ -9,6 +9,7 @@ from functools import cache
 from hvxdsl.asm.diagnostics import LimitError
 from hvxdsl.asm.objects.expression import Unextended, references
 from hvxdsl.asm.objects.relocations import SHORT_VARIANTS, operand_relocations
+from hvxdsl.asm.packets.pairing import COMPOUND_JUMPS, DUPLEX_FORMS
 from hvxdsl.asm.text import advice
 from hvxdsl.asm.text.features import unsupported
 from hvxdsl.asm.text.operands import Token, split
@@ -22,6 +23,8 @@ from hvxdsl.isa.instruction import OperandError, check_values, describe_operand
 
 _BARE_CONDITION = re.compile(r"^if ((?:! )?\$(?: \. new)?) ")
 _MOST_SUGGESTIONS = 1000
+# Pairing may give these the narrow field that `@PCREL` needs, so only their packet can be judged.
+_NARROWED = DUPLEX_FORMS | COMPOUND_JUMPS
 _HALVES = {"A2_tfril": "lo", "A2_tfrih": "hi"}
 
 
@@ -131,7 +134,8 @@ class Matcher:
                 try:
                     for _, variant in references(value):
                         is_extended = instruction.needs_extender and index == instruction.form.extendable
-                        operand_relocations(instruction.form, index, is_extended, variant)
+                        if variant != "PCREL" or instruction.form.name not in _NARROWED:
+                            operand_relocations(instruction.form, index, is_extended, variant)
                 except HvxError as error:
                     raise OperandError(values.index(value), error.message, error.hint) from None
         return instruction

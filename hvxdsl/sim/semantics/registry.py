@@ -67,7 +67,8 @@ def why_unmodelled(form: Form) -> str:
 
 
 def _refusal(form: Form) -> str | None:
-    if form.first_arch > MODELLED_ARCH:
+    # A cache hint changes no result.
+    if form.first_arch > MODELLED_ARCH and not form.name.endswith("_nt"):
         return f"it is new in V{form.first_arch}, and the model is V{MODELLED_ARCH}"
     return next((reason for prefixes, reason in _REFUSED.items() if form.name.startswith(prefixes)), None)
 

@@ -447,3 +447,21 @@ jump .
 nop
 .end
 this is never read
+//// the store of a gather without an offset
+{ vtmp.w = vgather(r2,m1,v5.w).w; vmem(r1) = vtmp.new }
+{ vtmp.h = vgather(r2,m0,v5.h).h; vmem(r3):nt = vtmp.new }
+//// PCREL where only the paired field can hold it
+near: { r4 = ##far@PCREL; r5 = r6 }
+{ r8 = r9; r0 = #near@PCREL+8; r1 = memw(r2+#0) }
+{ r4 = r5; jump far@PCREL }
+{ p0 = cmp.eq(r4,r5); if (p0.new) jump:t near@PCREL }
+loop0(far@PCREL,#1)
+{ r6 = r7; r4 = memw(r3+##far@GDPLT) }
+//// data with variants among code
+.half entry@GOT, counter@DTPREL
+r0 = #counter@DTPREL
+.half 0xc000, entry@TPREL
+.word 0x7f004000
+loop0(far,#1)
+.data
+call far

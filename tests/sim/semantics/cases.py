@@ -30,6 +30,7 @@ NOT_BY_QEMU = {"J2_trap0", "J2_unpause", "Y4_trace", "Y6_diag", "Y6_diag0", "Y6_
 NOT_BY_QEMU |= {"V6_vS32b_srls_pi", "V6_vS32b_srls_ppu"}
 NOT_BY_QEMU |= {"dep_A2_addsat", "dep_A2_subsat", "dep_S2_packhl"}
 NOT_BY_QEMU |= {f"Y6_dm{name}" for name in ("start", "resume", "link", "poll", "wait", "pause")}
+NOT_BY_QEMU |= {form.name for form in table().forms.values() if form.witness and lookup(form)}
 
 
 def modelled_forms():
