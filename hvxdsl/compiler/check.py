@@ -1,6 +1,6 @@
 """Replaying schedules against what the operations read and write.
 
-It uses none of the schedulers' edges or live ranges: only the test of whether two addresses can meet.
+It uses none of the schedulers' edges, live ranges or alias tests.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from hvxdsl.compiler.ir.nodes import (
     layout,
     operations,
 )
-from hvxdsl.compiler.packets.dependences import may_overlap
 from hvxdsl.compiler.registers.liveness import packets_and_loops
+from hvxdsl.compiler.witness import can_meet
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Form
 
@@ -69,19 +69,23 @@ def check_overlap(loop: Loop, interval: int) -> None:
         if earlier.buffer is later.buffer and (earlier.is_store or later.is_store):
             overtaken = min((first.cycle - second.cycle) // interval, loop.counter.high)
             for distance in range(0 if first_at < second_at else 1, overtaken + 1):
-                counters = (Linear.of(loop.counter) + distance, Linear.of(loop.counter.twin()))
-                shifted = [_in_iteration(later, varying, loop.counter, each) for each in counters]
-                if all(may_overlap(earlier, each) for each in (shifted if distance else [later])):
+                if can_meet(*_iterations_apart(earlier, later, distance, loop.counter, varying)):
                     raise ScheduleError(
                         second, f"{second.name} overtakes {first.name}, {distance} iterations before it"
                     )
 
 
-def _in_iteration(access: Access, varying: set[Value], counter: Value, count: Linear) -> Access:
-    if access.address is None:
-        return access
-    unknown = {value: value.twin() for value in access.address.terms if value in varying}
-    return replace(access, address=access.address.substitute({**unknown, counter: count}))
+def _iterations_apart(
+    earlier: Access, later: Access, distance: int, counter: Value, varying: set[Value]
+) -> tuple[Access, Access]:
+    if not distance or earlier.address is None or later.address is None:
+        return earlier, later
+    count = Linear.of(Value("R", 0, counter.high - distance))
+    unknown = {value: value.twin() for value in later.address.terms if value in varying}
+    return (
+        replace(earlier, address=earlier.address.substitute({counter: count})),
+        replace(later, address=later.address.substitute({**unknown, counter: count + distance})),
+    )
 
 
 def check_memory_order(nodes: list[Node], sequence: Mapping[Op, int]) -> None:
@@ -89,7 +93,8 @@ def check_memory_order(nodes: list[Node], sequence: Mapping[Op, int]) -> None:
     done: dict[Buffer, list[tuple[int, Op, Access]]] = defaultdict(list)
     for step in packets_and_loops(nodes):
         if isinstance(step, Loop):
-            check_memory_order(step.body, sequence)
+            # `check_overlap` has seen a kernel's accesses, while more was known of their addresses.
+            check_memory_order([] if step.scheduled else step.body, sequence)
             continue
         # Taken last to first, the packet's own accesses all look overtaken.
         for op in sorted(step, key=sequence.__getitem__, reverse=True):
@@ -97,7 +102,7 @@ def check_memory_order(nodes: list[Node], sequence: Mapping[Op, int]) -> None:
                 earlier = done[access.buffer]
                 at = bisect_left(earlier, sequence[op], key=lambda entry: entry[0])
                 for _, other, touched in earlier[at:]:
-                    if (access.is_store or touched.is_store) and may_overlap(access, touched):
+                    if (access.is_store or touched.is_store) and can_meet(access, touched):
                         raise ScheduleError(other, f"{other.name} overtakes {op.name}")
                 earlier.insert(at, (sequence[op], op, access))
 

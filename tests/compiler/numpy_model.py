@@ -164,7 +164,7 @@ class Value:
         return Value(dtype, result.data.reshape(-1, 2).T if self.data.ndim == 1 else result.data.T.ravel())
 
     def bitcast(self, dtype):
-        return exact(dtype, self.data.astype(self.dtype.numpy).view(dtype.numpy))
+        return exact(dtype, np.ascontiguousarray(self.data, self.dtype.numpy).view(dtype.numpy))
 
 
 class Var(Value):
@@ -306,6 +306,29 @@ def deinterleave(a, b):
     return Value(a.dtype, Pair(a, b).data.reshape(-1, 2).T)
 
 
+class Instructions:
+    """Those of `k.op` that the random kernels use, as the HVX manual defines them."""
+
+    def Vuw_vrmpyacc_VuwVubRub(self, total, vector, word):
+        weights = int(word) >> np.arange(0, 32, 8) & 0xFF
+        return exact(u32, total.data + vector.data.reshape(-1, 4) @ weights)
+
+    def Vw_vaslacc_VwVwR(self, total, vector, count):
+        return total + (vector << count)
+
+    def Vuh_vabsdiff_VhVh(self, a, b):
+        return exact(u16, np.abs(a.data - b.data))
+
+    def V_valign_VVR(self, high, low, count):
+        return shift_lanes(low, high, int(count) % 128)
+
+    def Ww_vmpyacc_WwVhVh(self, total, a, b):
+        return total + widening_multiply(a, b)
+
+    def Wh_vadd_WhWh(self, a, b):
+        return a + b
+
+
 class Tensor:
     """Two axes. Integers are kept in their own type, so that views of them share their bytes."""
 
@@ -362,6 +385,8 @@ class Vectors:
 
 
 class Builder:
+    op = Instructions()
+
     def __init__(self, inputs):
         self.inputs, self.outputs = inputs, {}
 

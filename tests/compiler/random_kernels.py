@@ -17,6 +17,8 @@ ROWS = 3
 VECTORS = 32
 # The limits of the run-time scalars n and m. The first is enough to fill a deep, unrolled pipeline.
 LONG, SHORT = 26, 4
+# The run-time scalar `far` is m plus this.
+FAR = 1 << 30
 MOST_NESTED_TRIPS = 200
 FILL = """\
 def fill(k, tensors, source):
@@ -27,6 +29,19 @@ def fill(k, tensors, source):
 """
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 VECTOR, SCALAR, PAIR = "vector", "scalar", "pair"
+# With accumulators, pairs and scalars that only some registers can hold. A number is an immediate's limit.
+INSTRUCTIONS = {
+    VECTOR: [
+        ("Vuw_vrmpyacc_VuwVubRub", (VECTOR, "u32"), (VECTOR, "u8"), (SCALAR, "u32")),
+        ("Vw_vaslacc_VwVwR", (VECTOR, "i32"), (VECTOR, "i32"), 32),
+        ("Vuh_vabsdiff_VhVh", (VECTOR, "i16"), (VECTOR, "i16")),
+        ("V_valign_VVR", (VECTOR, "u8"), (VECTOR, "u8"), (SCALAR, "i32")),
+    ],
+    PAIR: [
+        ("Ww_vmpyacc_WwVhVh", (PAIR, "i32"), (VECTOR, "i16"), (VECTOR, "i16")),
+        ("Wh_vadd_WhWh", (PAIR, "i16"), (PAIR, "i16")),
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +97,14 @@ class Expressions:
             "n", "m", "w", *known, *(["mask.length()", "mask.count()"] if f32 in self.types else [])
         )
 
+    def wrapping(self):
+        """A number in 0..SHORT, made of terms that overflow once they are scaled to bytes."""
+        return self.pick(f"(far - {FAR})", f"({FAR + SHORT} - far)", f"(far * 5 - {FAR} - m * 4)")
+
+    def extreme(self):
+        """An i32 scalar so large that its distance from an index may overflow."""
+        return self.pick("w", f"({2**31 - 1} - m)", f"(m - {2**31 - 1} - 1)", "(far * 2 - 2)", "(n << 28)")
+
     def index(self, count, scale=1):
         """`scale` times a number in 0..count-1, most often following the innermost loop."""
         usable = [c for c in self.counters if c.highest < count and (c.unit == 1 or scale % c.unit == 0)]
@@ -89,6 +112,7 @@ class Expressions:
             return self.pick(
                 *[f"{self.rng.randrange(count) * scale}"] * 4,
                 lambda: f"({self.whole_number()} & {(1 << count.bit_length() - 1) - 1}) * {scale}",
+                *([lambda: f"{self.wrapping()} * {scale}"] if count > SHORT else []),
             )
         counter = usable[-1] if self.chance(75) else self.pick(*usable)
         spare = count - 1 - counter.highest
@@ -114,7 +138,8 @@ class Expressions:
     def anywhere(self, dtype):
         start = self.index(VECTORS, self.pick(dtype.lanes, dtype.lanes, 5))
         lanes = dtype.lanes
-        return f"{self.row()}, {start} + {self.pick(0, 1, -1, 3, lanes, -lanes, -lanes - 2, 'n', '(m - 40)')}"
+        shift = self.pick(0, 1, -1, 3, lanes, -lanes, -lanes - 2, "n", "(m - 40)", self.extreme)
+        return f"{self.row()}, {start} + {shift}"
 
     def writable(self, dtype):
         whole = [t for t in self.types if not t.is_float and self.columns[t] == VECTORS * t.lanes]
@@ -172,8 +197,9 @@ class Expressions:
         if kind == VECTOR and f32 in self.types and dtype.size == 4 and self.chance(15):
             return f"mask.valid({self.index(VECTORS, dtype.lanes)}, hx.{dtype})"
         if kind == VECTOR and self.chance(20):
-            length = self.pick(self.columns[dtype], 40, "n * 37")
-            return f"k.valid({self.index(VECTORS, dtype.lanes)} - {self.pick(0, 0, 3)}, {length}, hx.{dtype})"
+            length = self.pick(self.columns[dtype], 40, "n * 37", self.extreme)
+            start = self.pick(0, 0, 3, self.extreme)
+            return f"k.valid((m * 0 + {self.index(VECTORS, dtype.lanes)}) - {start}, {length}, hx.{dtype})"
         if kind == SCALAR and self.chance(50):
             counter = self.pick("n", "m", *(counter.text for counter in self.counters))
             return f"({counter} {self.pick(*COMPARISONS)} {self.pick(1, 0, 2, 5, 'm')})"
@@ -261,6 +287,7 @@ class Expressions:
         if not dtype.is_float:
             other = self.pick(*(t for t in self.types if not t.is_float))
             forms.append(lambda: f"{a(of=other)}.bitcast(hx.{dtype})")
+            forms += [lambda: self.instruction(VECTOR, dtype, depth)] * 3
         if wider := self.types_of(2 * dtype.size, dtype.is_float):
             wide, saturate = self.pick(*wider), not self.chance(30) or dtype.is_float
             shift = 0 if dtype.is_float else self.rng.randrange(16 * dtype.size)
@@ -272,11 +299,26 @@ class Expressions:
             ]
         return forms
 
+    def instruction(self, kind, dtype, depth):
+        """A use of k.op, on the bits of whichever integers there are."""
+
+        def cast(operand):
+            if isinstance(operand, int):
+                return str(self.rng.randrange(operand))
+            shape, lanes = operand
+            source = self.pick(*(t for t in self.types if not t.is_float))
+            convert = "astype" if shape == SCALAR else "bitcast"
+            return f"{self.value(shape, source, depth)}.{convert}(hx.{lanes})"
+
+        name, *operands = self.pick(*INSTRUCTIONS[kind])
+        return f"k.op.{name}({', '.join(map(cast, operands))}).bitcast(hx.{dtype})"
+
     def pair_forms(self, dtype, depth):
         def a(of=dtype):
             return self.value(VECTOR, of, depth)
 
         forms = [lambda: f"hx.{self.pick('Pair', 'interleave', 'deinterleave')}({a()}, {a()})"]
+        forms += [] if dtype.is_float else [lambda: self.instruction(PAIR, dtype, depth)]
         if narrower := self.types_of(dtype.size // 2, dtype.is_float):
             half = self.pick(*narrower)
 
@@ -427,8 +469,11 @@ class Writer(Expressions):
         def place():
             near = self.rng.randint(0, 4)
             if kind == SCALAR:
-                return f"{self.pick(*tensors)}[{row}, {position} + {self.pick(near, near, 'm')}]"
-            start = f"({self.pick(*[position] * 9, name, 3)} + {self.pick(*[near] * 9, 'm')}) * {dtype.lanes}"
+                return (
+                    f"{self.pick(*tensors)}[{row}, {position} + {self.pick(near, near, 'm', self.wrapping)}]"
+                )
+            shift = self.pick(*[near] * 9, "m", self.wrapping)
+            start = f"({self.pick(*[position] * 9, name, 3)} + {shift}) * {dtype.lanes}"
             access, nudge = self.pick(*[("vector", "")] * 7, ("unaligned", " + 5"))
             return f"{self.pick(*tensors)}.{access}[{row}, {start}{nudge}]"
 
@@ -442,6 +487,24 @@ class Writer(Expressions):
                 )
                 for _ in variables:
                     self.update()
+
+    def compaction(self):
+        """A loop whose accesses follow a variable, which advances by what the data says."""
+        dtype, name, cursor = self.pick(*self.types), self.fresh("i"), self.fresh("cursor")
+        kind = self.pick(VECTOR, SCALAR)
+        access, unit = (".vector", dtype.lanes) if kind == VECTOR else ("", 1)
+
+        def place():
+            index = f"({self.pick(cursor, cursor, cursor, name)} + {self.pick(0, 0, 1, 4)}) * {unit}"
+            return f"{self.pick('y', 'y', 's')}_{dtype}{access}[{self.row()}, {index}]"
+
+        self.emit(f"{cursor} = k.var(hx.i32, 0, scalar=True)")
+        with self.block(f"for {name} in k.range({self.pick('n', LONG, 9)}):", Counter(name, LONG - 1)):
+            for _ in range(self.pick(1, 2, 2, 3)):
+                value = self.value(kind, dtype, 1)
+                value = f"{place()} + {value}" if self.chance(30) else value
+                self.emit(f"{place()} = {value}")
+            self.emit(f"{cursor} += hx.where({self.test(SCALAR, i32, 1)}, m * 0 + 1, {self.pick(0, 0, 1)})")
 
     def branch(self):
         with self.block(f"with k.when({self.test(SCALAR, i32, 1)}):"):
@@ -482,7 +545,9 @@ class Writer(Expressions):
                 self.emit(f"k.prefetch(x_{self.types[0]}, {self.aligned(self.types[0])}, count=200)")
             if self.indent <= 3 and len(self.lines) < 40:
                 actions += [self.loop] * (7 if self.indent == 1 else 1) + [self.branch]
-                actions += [self.recurrence] * 3 if len(self.counters) <= 1 else []
+                actions += (
+                    [self.recurrence, self.recurrence, self.compaction] if len(self.counters) <= 1 else []
+                )
                 actions += [self.parallel] if self.indent <= 2 and not self.thread_row else []
             self.pick(*actions)
 
@@ -491,6 +556,7 @@ class Writer(Expressions):
         yield "def random_kernel(k):"
         yield f"    n = k.scalar('n', hx.i32, minimum=0, maximum={LONG})"
         yield f"    m = k.scalar('m', hx.i32, minimum=0, maximum={SHORT})"
+        yield f"    far = k.scalar('far', hx.i32, minimum={FAR}, maximum={FAR + SHORT})"
         yield "    w = k.scalar('w', hx.i32)"
         for t, columns in self.columns.items():
             layout = self.pick("padded", "padded", "padded", "dense")

@@ -15,7 +15,7 @@ import hvxdsl as hx
 from hvxdsl.fastrpc.marshal import marshal
 from tests.compiler import numpy_model
 from tests.compiler.outside_tools import reference_code, run_on_qemu
-from tests.compiler.random_kernels import LONG, SHORT, write_kernel
+from tests.compiler.random_kernels import FAR, LONG, SHORT, write_kernel
 
 SCALE = int(os.environ.get("HVXDSL_FUZZ_SCALE", "1"))
 # The run-time trip counts n and m.
@@ -58,7 +58,9 @@ def random_inputs(shapes, trips=TRIPS):
         tensors[name] = np.where(rng.random(shape) < 0.2, edges, anything).astype(dtype.numpy)
     if "x_f32" in tensors:
         tensors["mask"] = (rng.random(tensors["x_f32"].shape[1]) < 0.7).astype("f4")
-    return [{**tensors, "n": n, "m": m, "w": int(rng.integers(-(2**31), 2**31))} for n, m in trips]
+    return [
+        {**tensors, "n": n, "m": m, "far": FAR + m, "w": int(rng.integers(-(2**31), 2**31))} for n, m in trips
+    ]
 
 
 def poisoned_calls(library, inputs):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
 from hvxdsl.elf.signature import VECTOR_BYTES as VECTOR_BYTES
 from hvxdsl.errors import Location
 from hvxdsl.isa import Form, Operand, table
@@ -76,7 +76,22 @@ class Guard:
     @property
     def slacks(self) -> tuple[Linear, Linear]:
         """Every lane is admitted when neither is negative."""
-        return self.index, self.limit - self.index - VECTOR_BYTES // self.lane_bytes
+        return self.index, self.limit - self.index - self.lanes
+
+    @property
+    def lanes(self) -> int:
+        return VECTOR_BYTES // self.lane_bytes
+
+    @property
+    def can_overflow(self) -> bool:
+        """Whether the distance from the index to the limit may not fit a register."""
+        (first, last), (least, most) = self.index.bounds, self.limit.bounds
+        return least - last - self.lanes < INT_MIN or most - first > INT_MAX
+
+    @property
+    def has_true_slacks(self) -> bool:
+        """The slacks add up to the limit less a vector. If that is not negative, no overflow can hide."""
+        return not self.can_overflow or self.limit.bounds[0] >= self.lanes
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value, wrap
 from hvxdsl.compiler.ir.nodes import Access, Buffer, Loop, Op, defined_in, layout, operations
 
 # No schedule overlaps more iterations than this, so more distant dependences hold by themselves.
 MOST_STAGES = 48
+_WRAP = 1 << 32
 
 
 class Edge(NamedTuple):
@@ -35,12 +38,22 @@ def flow_latency(producer: Op, value: Value, consumer: Op, position: int, pace: 
     return max(1, -((read - written) // pace))
 
 
-def _can_fall_within(difference: Linear, first: Access, second: Access) -> bool:
-    """Whether first's address minus second's can make them overlap."""
+def _spread(difference: Linear) -> tuple[int, int, int]:
+    """A difference of addresses as a register holds it: the least, the greatest, and the step between."""
     low, high = difference.extremes
-    low, high = max(low, 1 - first.size), min(high, second.size - 1)
-    grain = difference.grain
-    return low + ((difference.constant - low) % grain if grain else 0) <= high
+    if high - low < _WRAP:
+        return low, high, difference.grain
+    grain = math.gcd(difference.grain, _WRAP)
+    return low % grain, low % grain + _WRAP - grain, grain
+
+
+def _reaches(low: int, high: int, grain: int, first_size: int, second_size: int) -> bool:
+    """Whether two accesses overlap at any of the distances in a spread, modulo 2**32."""
+    for turn in range(-((second_size - 1 - low) // _WRAP), (high + first_size - 1) // _WRAP + 1):
+        nearest = max(low, turn * _WRAP + 1 - first_size)
+        if nearest + (low - nearest) % (grain or 1) <= min(high, turn * _WRAP + second_size - 1):
+            return True
+    return False
 
 
 def may_overlap(first: Access, second: Access) -> bool:
@@ -49,8 +62,8 @@ def may_overlap(first: Access, second: Access) -> bool:
     if first.address is None or second.address is None:
         return True
     if first.address.terms == second.address.terms:
-        return -first.size < first.address.constant - second.address.constant < second.size
-    return _can_fall_within(first.address - second.address, first, second)
+        return -first.size < wrap(first.address.constant - second.address.constant) < second.size
+    return _reaches(*_spread(first.address - second.address), first.size, second.size)
 
 
 def _conflicts(ops: Sequence[Op]) -> Iterator[tuple[int, Access, int, Access]]:
@@ -119,12 +132,16 @@ def _carried_distance(loop: Loop, varying: set[Value], first: Access, second: Ac
     if not regular or first.address.terms.get(loop.counter, 0) != step:
         unrelated = {value: value.twin() for value in second.address.terms if value in varying}
         later = second.address.substitute({**unrelated, loop.counter: loop.counter.twin()})
-        return 1 if _can_fall_within(first.address - later, first, second) else None
-    difference = first.address - second.address
-    low, high = difference.extremes
-    distances = range(1, min(loop.counter.high, MOST_STAGES) + 1)
-    near = (each for each in distances if low - second.size < step * each < high + first.size)
-    return next((each for each in near if _can_fall_within(difference - step * each, first, second)), None)
+        return 1 if _reaches(*_spread(first.address - later), first.size, second.size) else None
+    most = min(loop.counter.high, MOST_STAGES)
+    return _first_meeting(_spread(first.address - second.address), step, most, first.size, second.size)
+
+
+@lru_cache(maxsize=4096)
+def _first_meeting(spread: tuple[int, int, int], step: int, most: int, *sizes: int) -> int | None:
+    low, high, grain = spread
+    distances = range(1, most + 1)
+    return next((at for at in distances if _reaches(low - step * at, high - step * at, grain, *sizes)), None)
 
 
 def loop_edges(loop: Loop) -> list[Edge]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import INT_MIN, Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Buffer, Carried, Guard, Loop, Node, Op, Pseudo
 from hvxdsl.compiler.passes.addressing import Streamed, address_with, offset_range, step_pointers
 from hvxdsl.compiler.passes.hoisting import HoistingWriter
@@ -137,13 +137,13 @@ class _Lowerer(HoistingWriter):
         return self.apply("V6_vandvrt_acc", some, self.apply("V6_lvsplatb", count), Linear(0x8080_8080))
 
     def admitted(self, guard: Guard) -> Value:
-        lanes = VECTOR_BYTES // guard.lane_bytes
-        below = self.prefix(self.clamp(guard.limit - guard.index, 0, lanes) * guard.lane_bytes)
-        if guard.index.extremes[0] >= 0:
+        index, lanes = guard.index, guard.lanes
+        room = self.scalar("A2_subsat", guard.limit, index) if guard.can_overflow else guard.limit - index
+        below = self.prefix(self.clamp(room, 0, lanes) * guard.lane_bytes)
+        if index.bounds[0] >= 0:
             return below
-        return self.apply(
-            "V6_pred_and_n", below, self.prefix(self.clamp(-guard.index, 0, lanes) * guard.lane_bytes)
-        )
+        skipped = self.clamp(-index, 0, lanes) if index.bounds[0] > INT_MIN else -self.clamp(index, -lanes, 0)
+        return self.apply("V6_pred_and_n", below, self.prefix(skipped * guard.lane_bytes))
 
     def load(self, op: Op) -> Value:
         access = op.access

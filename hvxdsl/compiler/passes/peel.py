@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Guard, Kind, Loop, Node, Op, Pseudo, defined_in, operations
+from hvxdsl.compiler.ir.nodes import Guard, Kind, Loop, Node, Op, Pseudo, defined_in, operations
 from hvxdsl.compiler.ir.writer import Rewriter
 from hvxdsl.compiler.passes.cleanup import unchanged_variables
 
@@ -36,14 +36,14 @@ class _Peeler(Rewriter):
         return super().operand(self.original(old))
 
     def is_proven(self, slack: Linear) -> bool:
-        return slack.extremes[0] >= 0 or any((slack - fact).extremes[0] >= 0 for fact in self.facts)
+        return slack.bounds[0] >= 0 or any((slack - fact).bounds[0] >= 0 for fact in self.facts)
 
     def verdict(self, guard: Guard) -> bool | None:
         """True if the guard admits every lane, False if none."""
-        if all(map(self.is_proven, guard.slacks)):
+        if guard.has_true_slacks and all(map(self.is_proven, guard.slacks)):
             return True
-        lanes = VECTOR_BYTES // guard.lane_bytes
-        if guard.index.extremes[1] <= -lanes or (guard.limit - guard.index).extremes[1] <= 0:
+        is_past = not guard.can_overflow and (guard.limit - guard.index).bounds[1] <= 0
+        if is_past or guard.index.bounds[1] <= -guard.lanes:
             return False
         return None
 
@@ -150,15 +150,15 @@ class _Peeler(Rewriter):
         most = trips.bounds[1]
         for rest, step in self.conditions(loop):
             # The iterations to skip at the start (step > 0), or to keep (step < 0), in the worst case.
-            worst = rest.extremes[0]
+            worst = rest.bounds[0]
             edge = -(worst // step) if step > 0 else worst // -step + 1
             admitted = most - edge if step > 0 else edge
             if admitted >= most:
                 continue
             if 2 * admitted >= most or (admitted > 0 and rest.known is not None):
                 limit = Linear(edge)
-            elif rest.known is None and (step < 0 or -(rest.extremes[1] // step) < most):
-                if step < 0 and rest.extremes[1] < 0:
+            elif rest.known is None and (step < 0 or -(rest.bounds[1] // step) < most):
+                if step < 0 and rest.bounds[1] < 0:
                     continue
                 limit = self.floor_divide(rest, abs(step))
                 limit = -limit if step > 0 else limit + 1
@@ -176,13 +176,13 @@ class _Peeler(Rewriter):
         inner = defined_in(loop) - {loop.counter}
         tightest: dict[tuple[Linear, int], int] = {}
         for op in operations(loop.body):
-            for slack in map(self.linear, op.guard.slacks if op.guard else ()):
+            for slack in map(self.linear, op.guard.slacks if op.guard and op.guard.has_true_slacks else ()):
                 step = slack.terms.get(loop.counter, 0)
                 if not step or self.is_proven(slack):
                     continue
                 varying = Linear(0, {value: each for value, each in slack.terms.items() if value in inner})
                 rest = (slack - varying).without(loop.counter)
-                if varying.terms and (rest.terms or varying.bounds != varying.extremes):
+                if varying.terms and (rest.terms or (rest + varying).bounds != (rest + varying).extremes):
                     continue
                 constant = rest.constant + varying.extremes[0]
                 if not rest.terms and constant + max(step * loop.counter.high, 0) < 0:

@@ -30,6 +30,7 @@ class Expansion:
         self.sources = carried_sources(loop)
         self.varying = defined_in(loop)
         self.made: dict[Instance, Value] = {}
+        self.unknown: dict[Instance, Value] = {}
         self.missing: Callable[[Instance], Value] = self.made.__getitem__
         for each, init in zip(loop.carried, state, strict=True):
             assert isinstance(init, Value)
@@ -60,7 +61,12 @@ class Expansion:
         self.made.update(((old, iteration), new) for old, new in zip(op.results, results, strict=True))
         access = op.access
         if access is not None and access.address is not None:
-            unknown = {value: value.twin() for value in access.address.terms if value in self.varying}
+            # The accesses of one iteration agree on what they do not know.
+            unknown = {
+                value: self.unknown.setdefault((value, iteration), value.twin())
+                for value in access.address.terms
+                if value in self.varying
+            }
             address = access.address.substitute({**unknown, self.loop.counter: skipped + iteration})
             access = replace(access, address=address)
         return Op(op.code, results, args, op.location, access)
