@@ -122,7 +122,7 @@ class SimulatedTransport:
                 break
             if timing.tick_buffer is not None:
                 ticks.append(elapsed_ticks(buffers[timing.tick_buffer].bytes[: abi.TICK_BYTES].tobytes()))
-        costs = (result.packets, result.cycles, result.profile, result.miss_bytes)
+        costs = (result.packets, result.cycles, result.profile, result.miss_bytes, result.core_cycles)
         return Outcome(result.value, tuple(seconds), tuple(ticks), *costs)
 
     def capabilities(self) -> Capabilities:

@@ -31,6 +31,7 @@ class Outcome:
     cycles: int | None = None
     profile: Profile | None = None
     miss_bytes: int | None = None
+    core_cycles: int | None = None
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ def command(
             write_npz(output, outputs)
         last = dsp.last
     if as_json:
-        click.echo(json.dumps({"status": last.status, "packets": last.packets, "cycles": last.cycles}))
+        fields = ("status", "packets", "cycles", "core_cycles")
+        click.echo(json.dumps({name: getattr(last, name) for name in fields}))
         sys.exit(1 if last.status else 0)
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
     on_device = f"{1e3 * last.seconds[0]:.3f} ms"

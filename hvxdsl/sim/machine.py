@@ -331,6 +331,7 @@ class Machine:
             None if counts is None else processor.graph.profile_since(counts),
             None if cache is None else cache.miss_bytes - missed,
             thread.state.v[:2].tobytes(),
+            thread.state.cycles - cycles,
         )
 
     def _check_preserved(self, thread: Thread, expected: Mapping[int, int]) -> None:

@@ -35,6 +35,8 @@ class CallResult:
     miss_bytes: int | None = None
     # v0 and then v1, where a function returns a vector or a pair.
     vectors: bytes = field(default=b"", repr=False, compare=False)
+    # The cycles if every access were a hit and every copy instant.
+    core_cycles: int = 0
 
     @property
     def value(self) -> int:

@@ -24,7 +24,7 @@ def test_json_is_one_object_and_unused_arrays_get_a_note():
     np.savez("in.npz", x=np.asfortranarray(ramp(50), ">i8")[None], expected=ramp())
     result = hvx(*RUN, "--json")
     report = json.loads(result.stdout)
-    assert list(report) == ["status", "packets", "cycles"]
+    assert list(report) == ["status", "packets", "cycles", "core_cycles"]
     assert report["status"] == 0 < report["packets"] < report["cycles"]
     assert "does not use 'expected'" in result.stderr
     assert np.array_equal(np.load("out.npz")["y"], 2 * ramp(50))
