@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.machine import MachineWriter
-from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Argument, Carried, Loop, Node, Op, form_named
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Carried, Loop, Node, Op, form_named
 from hvxdsl.compiler.ir.registers import REGISTERS
 
-_SCALAR_SUFFIX = {1: "b", 2: "h", 4: "i"}
+_SCALAR_SUFFIX = {1: "b", 2: "h", 4: "i", 8: "d"}
+# Beyond this many pointers, a tensor that needs several gets one. Its accesses must then keep their order.
+_MOST_POINTERS, _FEWEST_TOURED = 12, 4
 
 
 def offset_range(size: int) -> range:
@@ -37,7 +41,7 @@ def address_with(op: Op, base: Argument, offset: int | Value, stepped: Value | N
             + ("_ppu" if isinstance(offset, Value) else "_pi" if stepped else "_ai")
         )
     else:
-        unsigned = "" if access.is_store or access.signed or access.size == 4 else "u"
+        unsigned = "" if access.is_store or access.signed or access.size >= 4 else "u"
         stem = "S2_storer" if access.is_store else "L2_loadr"
         name = f"{stem}{unsigned}{_SCALAR_SUFFIX[access.size]}_"
         name += "pr" if isinstance(offset, Value) else "pi" if stepped else "io"
@@ -53,53 +57,122 @@ class Streamed:
     op: Op
     start: Linear
     stride: int
+    counter: Value
+
+    @property
+    def access(self) -> Access:
+        assert self.op.access is not None
+        return self.op.access
+
+
+# Accesses that the offsets of instructions can reach from one address, in the body's order.
+_Cluster = list[Streamed]
 
 
 def step_pointers(writer: MachineWriter, before: list[Node], loop: Loop, accesses: list[Streamed]) -> None:
-    """Give each group of nearby accesses one pointer.
+    """Give each cluster of nearby accesses a pointer. If that takes too many, one visits several in turn.
 
     The writer is at the end of the loop's body, and the loop will follow `before`.
     """
-    groups: dict[tuple[Linear, int, int, bool], list[Streamed]] = defaultdict(list)
-    for each in accesses:
-        assert each.op.access is not None
-        size = each.op.access.size
-        # Stores get their own pointer, as they come stages after the loads.
-        groups[
-            each.start - each.start.constant // size * size, each.stride, size, each.op.access.is_store
-        ].append(each)
-    long_strides = Counter(stride for _, stride, size, _ in groups if stride not in _step_range(size))
+    positions = {node: index for index, node in enumerate(loop.body)}
+    accesses = sorted(accesses, key=lambda each: positions[each.op])
+    tours = _tours(accesses)
+    toured = {each.op for tour in tours for cluster in tour for each in cluster}
+    groups = _groups([each for each in accesses if each.op not in toured])
+    hops = [(Linear(group[0].stride), group[0].access.size) for group in groups]
+    hops += [(hop, tour[0][0].access.size) for tour in tours for hop in _hops(tour)]
+    long_hops = Counter(
+        hop.constant for hop, size in hops if not hop.terms and hop.constant not in _step_range(size)
+    )
     modifiers: dict[int, Value] = {}
-    for stride, _ in long_strides.most_common(len(REGISTERS["M"])):
+    for hop, _ in long_hops.most_common(len(REGISTERS["M"])):
         # There are only two, so each loop sets its own.
-        modifiers[stride], constant = Value("M"), Value("R")
-        before.append(Op(form_named("A2_tfrsi"), (constant,), (stride,), loop.location))
-        before.append(Op(form_named("A2_tfrrcr"), (modifiers[stride],), (constant,), loop.location))
-    for (_, stride, size, _), group in groups.items():
-        step = stride if stride in _step_range(size) else modifiers.get(stride)
-        reach = offset_range(size)
-        while group:
-            # Within half the reach, any member can be the one that steps the pointer.
-            limit = min(each.start.constant for each in group) + reach.stop - (0 if step else reach.start)
-            _step_pointer(writer, loop, [each for each in group if each.start.constant < limit], size, step)
-            group = [each for each in group if each.start.constant >= limit]
+        modifiers[hop], constant = Value("M"), Value("R")
+        before.append(Op(form_named("A2_tfrsi"), (constant,), (hop,), loop.location))
+        before.append(Op(form_named("A2_tfrrcr"), (modifiers[hop],), (constant,), loop.location))
+    for group in groups:
+        can_step = _increment(Linear(group[0].stride), group[0].access.size, modifiers) is not None
+        for cluster in _clusters(group, can_step):
+            _step_pointer(writer, loop, [cluster], modifiers)
+    for tour in tours:
+        _step_pointer(writer, loop, tour, modifiers)
+
+
+def _groups(accesses: list[Streamed]) -> list[list[Streamed]]:
+    """Those that keep a constant distance. Stores are apart, as they come stages after the loads."""
+    groups: dict[Hashable, list[Streamed]] = defaultdict(list)
+    for each in accesses:
+        size = each.access.size
+        origin = each.start - each.start.constant // size * size
+        groups[origin, each.stride, size, each.access.is_store].append(each)
+    return list(groups.values())
+
+
+def _clusters(group: list[Streamed], can_step: bool) -> Iterator[_Cluster]:
+    reach = offset_range(group[0].access.size)
+    while group:
+        # Within half the reach, any member can be the one that steps the pointer.
+        limit = min(each.start.constant for each in group) + reach.stop - (0 if can_step else reach.start)
+        yield [each for each in group if each.start.constant < limit]
+        group = [each for each in group if each.start.constant >= limit]
+
+
+def _tours(accesses: list[Streamed]) -> list[list[_Cluster]]:
+    """The rows that share a pointer, in the order of its visits. None do unless registers would run short."""
+
+    def pointers(members: list[Streamed]) -> int:
+        return sum(1 for group in _groups(members) for _ in _clusters(group, can_step=True))
+
+    if pointers(accesses) <= _MOST_POINTERS:
+        return []
+    families: dict[Hashable, list[Streamed]] = defaultdict(list)
+    for each in accesses:
+        families[each.access.buffer, each.stride, each.access.size, each.access.is_store].append(each)
+    tours = []
+    for family in (each for each in families.values() if pointers(each) >= _FEWEST_TOURED):
+        tour = [family[:1]]
+        for each in family[1:]:
+            if pointers([*tour[-1], each]) == 1:
+                tour[-1].append(each)
+            else:
+                tour.append([each])
+        tours.append(tour)
+    return tours
+
+
+def _hops(tour: list[_Cluster]) -> list[Linear]:
+    """From the last access of each cluster to that of the next, which may be in the next iteration."""
+    stops = [cluster[-1].start for cluster in tour]
+    return [to - at for at, to in pairwise([*stops, stops[0] + tour[0][0].stride])]
+
+
+def _increment(hop: Linear, size: int, modifiers: dict[int, Value]) -> int | Value | None:
+    """The operand with which an access can itself move its pointer so far."""
+    if hop.terms:
+        return None
+    return hop.constant if hop.constant in _step_range(size) else modifiers.get(hop.constant)
 
 
 def _step_pointer(
-    writer: MachineWriter, loop: Loop, group: list[Streamed], size: int, step: int | Value | None
+    writer: MachineWriter, loop: Loop, tour: list[_Cluster], modifiers: dict[int, Value]
 ) -> None:
-    stride = group[0].stride
-    offsets = [each.start.constant for each in group]
-    param, pointer = Value("R"), Value("R")
-    origin = offsets[-1] if step else max(min(offsets), max(offsets) - offset_range(size)[-1])
-    for each, offset in zip(group, offsets, strict=True):
-        if step and each is group[-1]:
-            address_with(each.op, param, step, pointer)
-        else:
-            address_with(each.op, param, offset - origin)
-    if not step and form_named("A2_addi").operands[-1].holds(stride):
-        pointer = writer.apply("A2_addi", param, stride)
-    elif not step:
-        pointer = writer.apply("A2_add", param, Linear(stride))
-    start = writer.in_register(group[0].start + (origin - offsets[0]))
-    loop.carried.append(Carried(start, param, pointer, Value("R")))
+    size, hops = tour[0][0].access.size, _hops(tour)
+    pointer = param = Value("R")
+    origins = [cluster[-1].start for cluster in tour]
+    if len(tour) == 1 and _increment(hops[0], size, modifiers) is None:
+        offsets = [each.start.constant for each in tour[0]]
+        origins[0] += max(min(offsets), max(offsets) - offset_range(size)[-1]) - offsets[-1]
+    for cluster, origin, hop in zip(tour, origins, hops, strict=True):
+        step, following, last = _increment(hop, size, modifiers), Value("R"), cluster[-1].op
+        for each in cluster:
+            if step is not None and each.op is last:
+                address_with(last, pointer, step, following)
+            else:
+                address_with(each.op, pointer, (each.start - origin).constant)
+        if step is None:
+            is_short = not hop.terms and form_named("A2_addi").operands[-1].holds(hop.constant)
+            name, amount = ("A2_addi", hop.constant) if is_short else ("A2_add", writer.in_register(hop))
+            at = len(loop.body) if cluster is tour[-1] else loop.body.index(last) + 1
+            loop.body.insert(at, Op(form_named(name), (following,), (pointer, amount), last.location))
+        pointer = following
+    loop.carried.append(Carried(writer.in_register(origins[0]), param, pointer, Value("R")))

@@ -59,8 +59,12 @@ def remove_dead_code(nodes: list[Node]) -> None:
         if isinstance(node, Loop):
             node.body[:] = filter(is_live, node.body)
             node.carried[:] = [each for each in node.carried if each.param in live]
-        elif node.access is not None and len(node.results) == 2 and node.results[0] not in live:
+        elif node.access is not None and _is_stepping_load(node) and live.isdisjoint(node.results[:-1]):
             _keep_only_the_increment(node, node.access.size, makers)
+
+
+def _is_stepping_load(op: Op) -> bool:
+    return len(op.results) > 1 and bool(layout(op.form).ties)
 
 
 def _keep_only_the_increment(load: Op, size: int, makers: dict[Value, Op]) -> None:
@@ -70,7 +74,7 @@ def _keep_only_the_increment(load: Op, size: int, makers: dict[Value, Op]) -> No
     elif isinstance(step, int) and size == VECTOR_BYTES:
         step *= size
     load.code, load.fused, load.access = form_named("A2_addi"), None, None
-    load.results, load.args = load.results[1:], (pointer, step)
+    load.results, load.args = load.results[-1:], (pointer, step)
 
 
 def unchanged_variables(nodes: list[Node]) -> dict[Value, Value | Linear]:

@@ -5,9 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hvxdsl.compiler.ir.linear import INT_MIN, Linear, Value
-from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Buffer, Carried, Guard, Loop, Node, Op, Pseudo
+from hvxdsl.compiler.ir.nodes import (
+    VECTOR_BYTES,
+    Access,
+    Buffer,
+    Carried,
+    Guard,
+    Loop,
+    Node,
+    Op,
+    Pseudo,
+    results_of,
+)
 from hvxdsl.compiler.passes.addressing import Streamed, address_with, offset_range, step_pointers
 from hvxdsl.compiler.passes.hoisting import HoistingWriter
+from hvxdsl.compiler.passes.pairing import pair_loads, pairs_when_doubled
 from hvxdsl.skel.abi import ARGUMENT_BYTES
 
 # A short loop would not repay the loads before it, and many carried vectors would crowd the registers.
@@ -35,40 +47,64 @@ class _Lowerer(HoistingWriter):
         return super().in_register(expression)
 
     def visit_loop(self, loop: Loop) -> None:
-        shell = self.shell(loop)
+        trips, state = self.linear(loop.trips), self.initial_values(loop)
+        shell, should_double = self.write_loop(loop, trips, state)
+        if should_double:
+            self.nodes.remove(shell)
+            passes = self.floor_divide(trips, 2)
+            shell, _ = self.write_loop(loop, passes, state, copies=2)
+            if (left := trips - passes * 2).known != 0:
+                once = left if left.known else self.scalar("A2_tfr", left, low=0, high=1)
+                shell, _ = self.write_loop(loop, once, [*results_of(shell)[: len(state)]], passes * 2)
+        self.bind(results_of(loop), results_of(shell)[: len(state)])
+
+    def write_loop(
+        self,
+        loop: Loop,
+        trips: Linear,
+        state: list[Value | Linear | None],
+        first: Linear | int = 0,
+        copies: int = 1,
+    ) -> tuple[Loop, bool]:
+        """Write `copies` of the body a trip, from iteration `first`. Also say if two would be faster."""
+        shell = self.shell(loop, trips)
         shell.trips = shell.trips.substitute(self.counters)
+        shell.iterations *= copies
         count = self.counters[shell.counter] = shell.counter.twin()
         zero = self.in_register(Linear(0))
-        inits = [None if each is None else self.in_register(each) for each in self.initial_values(loop)]
+        inits = [None if each is None else self.in_register(each) for each in state]
         params = [each.param.twin() for each in loop.carried]
-        self.streamed = [] if self.optimise and loop.is_innermost else None
+        streamed = self.streamed = [] if self.optimise and loop.is_innermost else None
+        should_double = False
         with self.entering(shell, loop):
             self.depths.update(dict.fromkeys([count, *params], self.depth))
-            following = self.iteration(loop, Linear.of(shell.counter), params)
-            for init, param, after in zip(inits, params, following, strict=True):
+            state = [*params]
+            for copy in range(copies):
+                state = self.iteration(loop, Linear.of(shell.counter) * copies + first + copy, state)
+            for init, param, after in zip(inits, params, state, strict=True):
                 assert after is not None
                 shell.carried.append(Carried(init, param, self.in_register(after), param.twin()))
-            if self.streamed:
-                step_pointers(self, self.levels[-2].nodes, shell, self.reuse_loads(shell, self.streamed))
+            self.streamed = None
+            if streamed:
+                stored = self.levels[-1].stored
+                steady = [
+                    each for each in streamed if stored is not None and each.access.buffer not in stored
+                ]
+                is_hot = shell.counter.high >= _FEWEST_SLIDES and not loop.cold
+                should_double = is_hot and pairs_when_doubled(shell, steady)
+                gone = self.reuse_loads(shell, steady) + pair_loads(shell, steady)
+                step_pointers(
+                    self, self.levels[-2].nodes, shell, [each for each in streamed if each not in gone]
+                )
             shell.carried.append(Carried(zero, count, self.apply("A2_addi", count, 1), Value("R")))
-        self.streamed = None
-        self.bind(
-            (each.result for each in loop.carried), (each.result for each in shell.carried[: len(params)])
-        )
+        return shell, should_double
 
-    def reuse_loads(self, loop: Loop, streamed: list[Streamed]) -> list[Streamed]:
-        """Carry a vector that the iteration before has loaded, as a sliding window does. Return the rest."""
-        stored = self.levels[-1].stored
-        loads = {
-            (each.start, each.stride): each
-            for each in streamed
-            if each.op.access and each.op.access.size == VECTOR_BYTES and each.op.results
-            if stored is not None and each.op.access.buffer not in stored
-        }
+    def reuse_loads(self, loop: Loop, steady: list[Streamed]) -> list[Streamed]:
+        """Carry a vector that the iteration before has loaded, as a sliding window does. Return those."""
+        loads = {(each.start, each.stride): each for each in steady if each.access.size == VECTOR_BYTES}
         repeated = [each for (start, stride), each in loads.items() if (start + stride, stride) in loads]
-        self.streamed = None
         if loop.counter.high < _FEWEST_SLIDES or len(repeated) > _MOST_CARRIED_LOADS:
-            return streamed
+            return []
         carried = []
         for each in repeated:
             access = each.op.access
@@ -80,7 +116,7 @@ class _Lowerer(HoistingWriter):
                 loop.carried.append(Carried(init, each.op.results[0], following, Value("V")))
                 loop.body.remove(each.op)
                 carried.append(each)
-        return [each for each in streamed if each not in carried]
+        return carried
 
     def visit_op(self, op: Op) -> None:
         new = self.copy(op)
@@ -204,7 +240,7 @@ class _Lowerer(HoistingWriter):
             if all(self.depth_of(value) < self.depth for value in start.terms):
                 results = self.add(op)
                 if results is op.results:
-                    self.streamed.append(Streamed(op, start, stride))
+                    self.streamed.append(Streamed(op, start, stride, loop.counter))
                 return results
         # Nearby accesses share a base register.
         reach = offset_range(access.size)

@@ -70,6 +70,11 @@ class Planner:
         readers: dict[Value | None, dict[tuple[int, int], None]] = defaultdict(dict)
         for edge in edges:
             readers[edge.value][unit_of[edge.target], edge.distance] = None
+        for op in self.ops:
+            # Until both halves of a scalar pair are free, no other pair can use either.
+            for low in layout(op.form).result_pairs if op.access else ():
+                halves = op.results[low : low + 2]
+                readers.update(dict.fromkeys(halves, readers[halves[0]] | readers[halves[1]]))
         sources = carried_sources(self.loop)
         carried = {each.next for each in self.loop.carried}
         numbers: dict[Value, int] = {}
