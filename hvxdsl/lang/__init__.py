@@ -2,6 +2,7 @@
 
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.masks import Mask
+from hvxdsl.lang.permutations import deinterleave_all, interleave_all, lane, lookup, permute, transpose
 from hvxdsl.lang.tensors import Tensor
 from hvxdsl.lang.types import DType, f16, f32, i8, i16, i32, qf16, qf32, u8, u16, u32
 from hvxdsl.lang.values.functions import (
@@ -17,16 +18,21 @@ from hvxdsl.lang.values.functions import (
     saturating_sub,
     where,
 )
-from hvxdsl.lang.values.lanes import (
-    deinterleave,
-    interleave,
+from hvxdsl.lang.values.lanes import deinterleave, interleave, rotate_lanes, shift_lanes
+from hvxdsl.lang.values.numeric import Pair, Scalar, Vector
+from hvxdsl.lang.values.quantised import dot2, dot4, requantise, unpack_nibbles
+from hvxdsl.lang.values.reductions import (
+    all,
+    any,
+    count,
+    max_each,
+    min_each,
+    prefix_sum,
     reduce_max,
     reduce_min,
     reduce_sum,
-    rotate_lanes,
-    shift_lanes,
+    sum_each,
 )
-from hvxdsl.lang.values.numeric import Pair, Scalar, Vector
 from hvxdsl.lang.values.truth import Condition, Predicate
 from hvxdsl.lang.values.variables import PairVar, ScalarVar, VectorVar
 from hvxdsl.lang.values.widths import (
@@ -53,9 +59,15 @@ __all__ = [
     "Vector",
     "VectorVar",
     "abs",
+    "all",
+    "any",
     "average",
     "clip",
+    "count",
     "deinterleave",
+    "deinterleave_all",
+    "dot2",
+    "dot4",
     "f16",
     "f32",
     "fractional_multiply",
@@ -63,25 +75,36 @@ __all__ = [
     "i16",
     "i32",
     "interleave",
+    "interleave_all",
+    "lane",
+    "lookup",
+    "max_each",
     "maximum",
+    "min_each",
     "minimum",
     "narrow",
     "normalise",
     "pack",
+    "permute",
+    "prefix_sum",
     "qf16",
     "qf32",
     "qfloat",
     "reduce_max",
     "reduce_min",
     "reduce_sum",
+    "requantise",
     "rotate_lanes",
     "saturating_add",
     "saturating_sub",
     "shift_lanes",
+    "sum_each",
+    "transpose",
     "u8",
     "u16",
     "u32",
     "unpack",
+    "unpack_nibbles",
     "where",
     "widen",
     "widening_add",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from hvxdsl.lang.tensors import Index, Tensor
 from hvxdsl.lang.types import DType, f32, i32, integer_type
 from hvxdsl.lang.values.functions import maximum, where
-from hvxdsl.lang.values.lanes import reduce_max, reduce_sum
 from hvxdsl.lang.values.numeric import Scalar, Vector, check_dtype, index_of
+from hvxdsl.lang.values.reductions import reduce_max, reduce_sum
 from hvxdsl.lang.values.truth import OpenPredicate, Predicate
 
 

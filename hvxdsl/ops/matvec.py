@@ -7,7 +7,7 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.ops.frames import prefetch
 from hvxdsl.ops.permutes import LANES
-from hvxdsl.ops.requantise import WideSum, scale_and_round
+from hvxdsl.ops.requantise import WideSum
 
 # A term is at most 255^2, so an i32 holds the sum of this many.
 SAFE_TERMS = 1 << 15
@@ -37,9 +37,9 @@ def matvec_u8(
             for unit in k.range(LANES):
                 row = w.at(hx.minimum(first + unit, units - 1))
                 lane_sums.vector[unit, 0] = _lane_sums(k, x, row, range(start, stop, 128), x_zero, w_zero)
-            sums = _sum_each([lane_sums.vector[unit, 0] for unit in range(LANES)])
+            sums = hx.sum_each([lane_sums.vector[unit, 0] for unit in range(LANES)])
             total = total.plus(WideSum.of(sums + (stop - start) * x_zero * w_zero))
-        result = scale_and_round(k, total, factor[0]) + y_zero
+        result = total.scaled(factor[0]) + y_zero
         halves = hx.pack(result, result, hx.i16)
         y.put(first, value=hx.pack(halves, halves, hx.u8), where=k.valid(0, LANES, hx.u8))
 
@@ -58,10 +58,3 @@ def _lane_sums(
                 offsets.set(k.op.Vuw_vrmpyacc_VuwVubRub(offsets.get(), vector, factor * 0x0101_0101))
     sums: hx.Vector = (products - offsets).bitcast(hx.i32)
     return sums
-
-
-def _sum_each(vectors: list[hx.Vector]) -> hx.Vector:
-    """Lane i of the result is the sum of the lanes of `vectors[i]`. Each round halves their number."""
-    while len(vectors) > 1:
-        vectors = [even + odd for even, odd in map(hx.deinterleave, vectors[0::2], vectors[1::2])]
-    return vectors[0]

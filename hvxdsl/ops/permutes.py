@@ -1,4 +1,4 @@
-"""Moving 32-bit lanes: any-way interleaves, and controls for the permute network."""
+"""Moving 32-bit lanes: tables of controls for the permute network, and an interleave that needs only it."""
 
 from __future__ import annotations
 
@@ -39,22 +39,6 @@ def permute(k: hx.Builder, value: hx.Vector, control: hx.Vector) -> hx.Vector:
     return moved.bitcast(value.dtype)
 
 
-def interleave(k: hx.Builder, phases: Sequence[hx.Vector]) -> list[hx.Vector]:
-    """The vectors of the sequence whose element `i * len(phases) + p` is lane `i` of `phases[p]`."""
-    count = len(phases)
-    if count == 1:
-        return list(phases)
-    if count % 2 == 0:
-        halves = zip(interleave(k, phases[0::2]), interleave(k, phases[1::2]), strict=True)
-        return [vector for even, odd in halves for vector in hx.interleave(even, odd)]
-    # With an odd count no two elements of a phase want the same lane, so each phase is permuted once.
-    inverse = pow(count, -1, LANES)
-    controls = control_table(k, [[(i - p) * inverse % LANES for i in range(LANES)] for p in range(count)])
-    placed = [permute(k, phase, controls.vector[p, 0]) for p, phase in enumerate(phases)]
-    skewed = _skew(k, placed, +1)
-    return [skewed[LANES * j % count] for j in range(count)]
-
-
 def interleave_by_permutes(k: hx.Builder, even: hx.Vector, odd: hx.Vector) -> list[hx.Vector]:
     """As `hx.interleave`, in more instructions, but in none that takes the pipe of qfloat's adds.
 
@@ -67,30 +51,3 @@ def interleave_by_permutes(k: hx.Builder, even: hx.Vector, odd: hx.Vector) -> li
     is_odd = k.table(np.arange(LANES, dtype=np.int32) % 2).vector[0] > 0
     both = k.op.W_vswap_QVV(is_odd, second.bitcast(hx.i32), first.bitcast(hx.i32))
     return [both.lo.bitcast(even.dtype), permute(k, both.hi.bitcast(even.dtype), controls.vector[2, 0])]
-
-
-def deinterleave(k: hx.Builder, vectors: Sequence[hx.Vector]) -> list[hx.Vector]:
-    """The inverse of `interleave`."""
-    count = len(vectors)
-    if count == 1:
-        return list(vectors)
-    if count % 2 == 0:
-        even, odd = zip(*map(hx.deinterleave, vectors[0::2], vectors[1::2]), strict=True)
-        halves = zip(deinterleave(k, even), deinterleave(k, odd), strict=True)
-        return [phase for pair in halves for phase in pair]
-    by_first_phase = sorted(range(count), key=lambda j: LANES * j % count)
-    placed = _skew(k, [vectors[j] for j in by_first_phase], -1)
-    controls = control_table(k, [[(i * count + p) % LANES for i in range(LANES)] for p in range(count)])
-    return [permute(k, phase, controls.vector[p, 0]) for p, phase in enumerate(placed)]
-
-
-def _skew(k: hx.Builder, vectors: list[hx.Vector], direction: int) -> list[hx.Vector]:
-    """Result `j` takes lane `i` from vector `(j + direction * i) % count`: a barrel shifter of selects."""
-    count = len(vectors)
-    distance = np.arange(LANES) % count
-    bits = [1 << bit for bit in range(int(distance.max()).bit_length())]
-    flags = k.table(np.array([distance & bit for bit in bits], np.int32))
-    for row, bit in enumerate(bits):
-        moves = flags.vector[row, 0] > 0
-        vectors = [hx.where(moves, vectors[(j + direction * bit) % count], vectors[j]) for j in range(count)]
-    return vectors

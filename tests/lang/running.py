@@ -45,3 +45,16 @@ def evaluate(expressions, *arrays, scalar=False, **parameters):
 
     results = run(kernel, {f"x{index}": array for index, array in enumerate(arrays)}, **parameters)
     return [results[f"y{index}"] for index in range(len(results))]
+
+
+def on_rows(function, *arrays, **parameters):
+    """The vectors that `function` makes from each array's rows, as the rows of an array."""
+
+    def kernel(k):
+        inputs = [k.input(f"x{index}", type_of(array), array.shape) for index, array in enumerate(arrays)]
+        vectors = list(function(*([x.vector[r, 0] for r in range(x.shape[0])] for x in inputs)))
+        y = k.output("y", vectors[0].dtype, (len(vectors), vectors[0].dtype.lanes))
+        for r, vector in enumerate(vectors):
+            y.vector[r, 0] = vector
+
+    return run(kernel, {f"x{index}": array for index, array in enumerate(arrays)}, **parameters)["y"]

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import numbers
+from collections.abc import Iterable
+
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES
 from hvxdsl.lang.tracing.recorder import mistake
-from hvxdsl.lang.types import f16, f32
-from hvxdsl.lang.values.functions import normalise
+from hvxdsl.lang.types import DType
 from hvxdsl.lang.values.numeric import (
     Operand,
     Pair,
     Scalar,
     Vector,
-    binary,
     common_type,
     describe,
     index_of,
-    uniform_scalar,
     vector_of,
 )
 
@@ -48,57 +48,40 @@ def rotate_lanes(vector: Vector, count: Scalar | int) -> Vector:
     return Vector(recorder, dtype, [rotated])
 
 
-def _permute(what: str, name: str, a: Operand, b: Operand) -> Pair:
+def vectors_of(what: str, given: Iterable[Vector]) -> list[Vector]:
+    """One or more vectors of one type, which is no qfloat."""
+    if not isinstance(given, Iterable):
+        raise mistake(f"{what} needs a list of vectors, but got {describe(given)}")
+    vectors = list(given)
+    if not vectors:
+        raise mistake(f"{what} needs vectors, but got none")
+    for each in vectors:
+        if not isinstance(each, Vector):
+            raise mistake(f"{what} needs vectors, but got {describe(each)}")
+    common_type(what, *vectors)
+    return vectors
+
+
+def block_bytes(dtype: DType, block: int) -> int:
+    if not isinstance(block, numbers.Integral) or not 0 < block <= dtype.lanes or dtype.lanes % block:
+        raise mistake(
+            f"the block is {describe(block)}, but must be a power of two up to {dtype.lanes} for {dtype}"
+        )
+    return int(block) * dtype.size
+
+
+def _permute(what: str, name: str, a: Operand, b: Operand, block: int) -> Pair:
     recorder, dtype = common_type(what, a, b)
     first, second = (vector_of(each, dtype, recorder) for each in (a, b))
-    low, high = recorder.instruction(name, second, first, Linear(-dtype.size))
+    low, high = recorder.instruction(name, second, first, Linear(-block_bytes(dtype, block)))
     return Pair(Vector(recorder, dtype, [low]), Vector(recorder, dtype, [high]))
 
 
-def interleave(a: Operand, b: Operand) -> Pair:
-    """a[0], b[0], a[1], b[1] and so on, as two vectors."""
-    return _permute("hx.interleave", "V6_vshuffvdd", a, b)
+def interleave(a: Operand, b: Operand, block: int = 1) -> Pair:
+    """a[0], b[0], a[1], b[1] and so on, as two vectors. With `block`, that many lanes move as one."""
+    return _permute("hx.interleave", "V6_vshuffvdd", a, b, block)
 
 
-def deinterleave(first: Operand, second: Operand) -> Pair:
-    """The even lanes of two consecutive vectors, and their odd lanes."""
-    return _permute("hx.deinterleave", "V6_vdealvdd", first, second)
-
-
-def _reduce(what: str, operator: str, value: Vector | Pair) -> Scalar:
-    if not isinstance(value, Vector | Pair):
-        raise mistake(f"{what} needs a vector or a pair, but got {describe(value)}")
-    common_type(what, value)
-    if value.dtype is f16 and operator == "+":
-        halves = [value] if isinstance(value, Vector) else [*value]
-        total: Scalar = reduce_sum(
-            sum((half.astype(f32) for half in halves[1:]), halves[0].astype(f32))
-        ).astype(f16)
-        return total
-    folded = binary(operator, *value) if isinstance(value, Pair) else value
-    lanes = value.dtype.lanes
-    assert isinstance(folded, Vector)
-    while lanes > 1:
-        # Every lane must get the same bits, so both sides of each sum have the same shape.
-        plain = normalise(folded) if value.dtype.is_float else folded
-        lanes //= 2
-        folded = binary(operator, plain, rotate_lanes(plain, lanes))
-        if lanes > 1 and value.dtype.is_float and operator == "+":
-            # Two steps at once save a conversion's latency.
-            lanes //= 2
-            folded += rotate_lanes(plain, lanes) + rotate_lanes(plain, 3 * lanes)
-        assert isinstance(folded, Vector)
-    return uniform_scalar(folded)
-
-
-def reduce_sum(value: Vector | Pair) -> Scalar:
-    """The sum of the lanes, in their own type. Integers wrap."""
-    return _reduce("hx.reduce_sum", "+", value)
-
-
-def reduce_min(value: Vector | Pair) -> Scalar:
-    return _reduce("hx.reduce_min", "minimum", value)
-
-
-def reduce_max(value: Vector | Pair) -> Scalar:
-    return _reduce("hx.reduce_max", "maximum", value)
+def deinterleave(first: Operand, second: Operand, block: int = 1) -> Pair:
+    """The even lanes (or blocks of lanes) of two consecutive vectors, and their odd ones."""
+    return _permute("hx.deinterleave", "V6_vdealvdd", first, second, block)

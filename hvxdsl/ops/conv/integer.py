@@ -14,7 +14,7 @@ from hvxdsl.ops.conv.search import best_plan
 from hvxdsl.ops.frames import Sink, Source, Workspace, raw_windows
 from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
-from hvxdsl.ops.requantise import WideSum, scale_and_round
+from hvxdsl.ops.requantise import WideSum
 
 # A full-scale term is 2^22, so an i32 holds the sum of 511. This many pairs of them are safe.
 SAFE_PAIRS = 255
@@ -120,7 +120,7 @@ class _Integer(Direct):
                 for chunk in range(self._chunks):
                     halves = (each.vector[row, vector * LANES] for each in self._partial_sums(chunk))
                     total = total.plus(WideSum(*halves))
-                yield Outputs(row, o, vector, [scale_and_round(k, total, self.scale[o])])
+                yield Outputs(row, o, vector, [total.scaled(self.scale[o])])
 
     def _partial_sums(self, chunk: Index) -> list[hx.Tensor]:
         shape = (GROUP, self.partial_frames)

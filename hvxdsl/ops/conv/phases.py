@@ -15,7 +15,7 @@ from hvxdsl.ops.frames import (
     raw_windows,
     row_vector,
 )
-from hvxdsl.ops.permutes import LANES, Index, deinterleave, interleave
+from hvxdsl.ops.permutes import LANES, Index
 
 # More than this are moved an element at a time, since their vectors would not fit the registers or the stack.
 PERMUTED_PHASES = 16
@@ -64,7 +64,7 @@ def write_interleaved(
     lanes = sink.tensor.dtype.lanes
     if phases <= PERMUTED_PHASES:
         halves = zip(*map(read, range(phases)), strict=True)
-        sink.write(k, channel, t, [vector for half in halves for vector in interleave(k, half)])
+        sink.write(k, channel, t, [vector for half in halves for vector in hx.interleave_all(half)])
     else:
         merged = _transposed(k, phases, sink.tensor.dtype, read, rows=phases)
         # Backwards, as `Sink.write` goes.
@@ -77,7 +77,7 @@ def _deinterleaved(
 ) -> Iterator[tuple[Index, Frames]]:
     if phases <= PERMUTED_PHASES:
         frames = [vector for j in range(phases) for vector in read(j)]
-        halves = [deinterleave(k, frames[j : j + phases]) for j in range(0, len(frames), phases)]
+        halves = [hx.deinterleave_all(frames[j : j + phases]) for j in range(0, len(frames), phases)]
         yield from enumerate(map(list, zip(*halves, strict=True)))
     else:
         separated = _transposed(k, phases, dtype, read, rows=dtype.lanes)

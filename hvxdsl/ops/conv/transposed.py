@@ -17,7 +17,7 @@ from hvxdsl.ops.conv.nest import bytes_of
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, write_interleaved
 from hvxdsl.ops.frames import Extent, Sink, Source, bands, prefetch_frames
 from hvxdsl.ops.partition import Part, stretches
-from hvxdsl.ops.permutes import LANES, Index, ceil_div, interleave, interleave_by_permutes
+from hvxdsl.ops.permutes import LANES, Index, ceil_div, interleave_by_permutes
 
 _UNROLLED_TAPS, _TWO_VECTOR_TAPS = 32, 4
 
@@ -153,7 +153,7 @@ def grouped(
                     values = [phase.get() for phase in phases]
                     # Doing it one way for each vector balances the pipes.
                     outputs += (
-                        interleave_by_permutes(k, *values) if j and stride == 2 else interleave(k, values)
+                        interleave_by_permutes(k, *values) if j and stride == 2 else hx.interleave_all(values)
                     )
                 sink.write(k, o, q * stride, outputs)
 

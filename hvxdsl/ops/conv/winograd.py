@@ -22,7 +22,7 @@ from hvxdsl.ops.conv.microkernel import GROUP, Filter, Sums, tiles
 from hvxdsl.ops.conv.nest import MARGIN_BYTES, Block, Method, Outputs
 from hvxdsl.ops.frames import as_f32
 from hvxdsl.ops.partition import Part
-from hvxdsl.ops.permutes import LANES, Index, ceil_div, deinterleave, interleave
+from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
 OUTPUTS = 4
 SPAN = OUTPUTS * LANES  # The frames in one vector of tiles.
@@ -117,7 +117,7 @@ class Winograd(Method):
             t = block.start - self.conv.lead + vector * SPAN
             for i in channels.each(k):
                 *whole, after = self.source.read(k, i, t, OUTPUTS + 1, LANES - beyond)
-                x = deinterleave(k, whole)
+                x = hx.deinterleave_all(whole)
                 x += [hx.shift_lanes(x[j], hx.rotate_lanes(after, j), 1) for j in range(beyond)]
                 for point, value in enumerate(apply(self._transforms.inputs, x)):
                     self._inputs.vector[point, i - block.slab.first, vector * LANES] = value
@@ -175,7 +175,7 @@ class Winograd(Method):
                 yield Outputs(row, o, vector, apply(self._transforms.outputs, m))
 
     def in_order(self, values: list[hx.Vector]) -> list[hx.Vector]:
-        return interleave(self.k, values)
+        return hx.interleave_all(values)
 
 
 def _pieces(conv: Filter) -> tuple[int, int]:
