@@ -49,6 +49,8 @@ class Buffer:
         self.block = np.full(self.start + data.size + GUARD_BYTES, GUARD, np.uint8)
         self.bytes = self.block[self.start : self.start + data.size]
         self.bytes[:] = data
+        # A workspace, whose bytes need not travel to a device and back.
+        self._is_scratch = False
         # Which bytes the last call left unwritten. Only the simulator can know.
         self.unwritten: NDArray[np.bool_] | None = None
 

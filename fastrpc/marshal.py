@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hvxdsl.elf.signature import Signature, TensorSpec, Variant
+from hvxdsl.elf.formulas import Dim
+from hvxdsl.elf.signature import Method, TensorSpec, Variant
 from hvxdsl.errors import HvxError
-from hvxdsl.fastrpc.buffers import Buffer
+from hvxdsl.fastrpc.buffers import POISON, Buffer
+from hvxdsl.fastrpc.sizes import read_sizes
 from hvxdsl.skel import abi
 
 Array = NDArray[Any]
+_UNREPORTED = int.from_bytes(bytes([POISON] * 4), "little", signed=True)
 
 
 @dataclass
 class Call:
-    """A call that is ready to make. `frames` is the length that the caller passed, if there is a mask."""
+    """A call that is ready to make. `frames` is the length that the caller passed, if there is a mask.
+
+    Its `variant` has this call's run-time sizes.
+    """
 
     variant: Variant
     frames: int | None
     buffers: list[Buffer]
+    method: int = abi.RUN_METHOD
 
     @property
     def scalars(self) -> int:
-        return abi.Scalars(abi.RUN_METHOD, self.variant.input_buffers, len(self.variant.outputs)).word
+        return abi.Scalars(self.method, *self.variant.counts).word
 
     def buffer(self, name: str) -> Buffer:
         return self.buffers[self.variant.buffer_index(name)]
@@ -39,39 +47,55 @@ class Call:
         return self.buffer(name).bytes[: tensor.nbytes].view(tensor.numpy).reshape(tensor.stored_shape)
 
     def outputs(self) -> dict[str, Array]:
-        return {
-            t.name: logical(self.stored(t.name), t.shape_for(self.frames)).copy()
-            for t in self.variant.outputs
-        }
+        return {t.name: logical(self.stored(t.name), shape_in(self, t)).copy() for t in self.variant.outputs}
+
+
+def computed_sizes(call: Call) -> dict[Dim, int]:
+    """Those that the kernel has reported."""
+    if not call.variant.computed:
+        return {}
+    words = call.buffers[len(call.variant.buffers) - 1].bytes.view("<i4").tolist()
+    return {dim: size for dim, size in zip(call.variant.computed, words, strict=False) if size != _UNREPORTED}
+
+
+def shape_in(call: Call, tensor: TensorSpec) -> tuple[int, ...]:
+    """An output's shape, once the call is made."""
+    sizes = {dim.name: size for dim, size in computed_sizes(call).items()}
+    shape = tensor.shape_for(call.frames)
+    return tuple(sizes.get(name or "", most) for name, most in zip_longest(tensor.computed or (), shape))
 
 
 def logical(stored: Array, shape: tuple[int, ...]) -> Array:
     """The part of a stored tensor that is not padding."""
-    return stored[..., : shape[-1]] if shape else stored.reshape(())
+    return stored[tuple(map(slice, shape))] if shape else stored.reshape(())
 
 
-def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) -> Call:
+def marshal(method: Method, tensors: Mapping[str, Any], padding: int = 0) -> Call:
     """Choose the smallest capacity that fits, and fill its buffers. `padding` is a byte."""
-    largest = signature.variants[-1]
-    _check_names(signature.name, largest, tensors)
+    largest = method.variants[-1]
+    _check_names(method.name, largest, tensors)
     arrays = {
         tensor.name: _as_array(tensor, tensors[tensor.name], is_mask=tensor.name == largest.mask)
         for tensor in largest.inputs
         if tensor.name in tensors
     }
-    variant, frames = _choose(signature, arrays)
+    sizes = read_sizes(method.name, largest, {**tensors, **arrays})
+    fitting = [each for each in method.variants if all(dim.admits(sizes[dim.name]) for dim in each.dims)]
+    variant, frames = _choose(method.name, [each.sized(sizes) for each in fitting], arrays)
     if variant.mask is not None and frames is not None:
         arrays[variant.mask] = _whole_mask(variant, arrays.get(variant.mask), frames)
     buffers = [Buffer(np.array(variant.geometry, "<u4"), name="geometry")]
     buffers += [Buffer(length, name=name) for name, length in variant.buffers[1:]]
-    call = Call(variant, None if frames == variant.capacity else frames, buffers)
+    if variant.workspace_index is not None:
+        buffers[variant.workspace_index]._is_scratch = True
+    call = Call(variant, None if frames == variant.capacity else frames, buffers, method.number)
     masked_shapes = [t.shape for t in variant.inputs if t.valid == (1, 0) and t.name != variant.mask]
     for tensor in variant.inputs:
         array = arrays[tensor.name]
         # An input with the masked one's shape, such as a residual, may be as short as it is.
         shape = (replace(tensor, valid=(1, 0)) if tensor.shape in masked_shapes else tensor).shape_for(frames)
         if array.shape not in (shape, tensor.shape):
-            raise _wrong_shape(signature.name, tensor.name, array.shape, shape)
+            raise _wrong_shape(method.name, tensor.name, array.shape, shape)
         call.buffer(tensor.name).bytes[:] = padding
         stored = call.stored(tensor.name)
         if array.shape != tensor.shape:
@@ -81,7 +105,7 @@ def marshal(signature: Signature, tensors: Mapping[str, Any], padding: int = 0) 
 
 
 def _check_names(kernel: str, variant: Variant, tensors: Mapping[str, Any]) -> None:
-    names = [tensor.name for tensor in variant.inputs]
+    names = variant.input_names
     for name in tensors:
         if name not in names:
             close = difflib.get_close_matches(name, names, n=1)
@@ -129,22 +153,24 @@ def _narrow(tensor: TensorSpec, array: Array, mask: Array | None) -> Array:
     return converted
 
 
-def _choose(signature: Signature, arrays: Mapping[str, Array]) -> tuple[Variant, int | None]:
-    largest = signature.variants[-1]
+def _choose(
+    kernel: str, variants: Sequence[Variant], arrays: Mapping[str, Array]
+) -> tuple[Variant, int | None]:
+    largest = variants[-1]
     masked = [t for t in largest.inputs if t.valid == (1, 0) and t.name != largest.mask]
     if largest.capacity is None or not masked:
-        for variant in signature.variants:
+        for variant in variants:
             if all(arrays[t.name].shape == t.shape for t in variant.inputs if t.name in arrays):
                 return variant, variant.capacity
         return largest, largest.capacity
     tensor, shape = masked[0], arrays[masked[0].name].shape
     if len(shape) != len(tensor.shape) or shape[:-1] != tensor.shape[:-1]:
-        raise _wrong_shape(signature.name, tensor.name, shape, tensor.shape)
-    for variant in signature.variants:
+        raise _wrong_shape(kernel, tensor.name, shape, tensor.shape)
+    for variant in variants:
         if shape[-1] <= (variant.capacity or 0):
             return variant, shape[-1]
     raise HvxError(
-        f"{tensor.name} has {shape[-1]} frames, but the capacity of {signature.name} is {largest.capacity}; "
+        f"{tensor.name} has {shape[-1]} frames, but the capacity of {kernel} is {largest.capacity}; "
         f"build it with -p frames={shape[-1]}"
     )
 

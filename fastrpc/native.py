@@ -35,7 +35,11 @@ def build_shim() -> Path:
     if not compiler or not shutil.which(compiler[0]):
         raise HvxError("hvx shim needs a C compiler: install gcc or clang, or set CC")
     flags = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcdsprpc.so"]
-    return _build(compiler, "cdsprpc.c", flags, "libcdsprpc.so")
+    shim = _build(compiler, "cdsprpc.c", flags, "libcdsprpc.so")
+    # Clients that were linked on Linux ask for this name.
+    with contextlib.suppress(FileExistsError):
+        shim.with_name("libcdsprpc.so.1").symlink_to(shim.name)
+    return shim
 
 
 def build_runner() -> Path:

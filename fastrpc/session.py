@@ -3,37 +3,51 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hvxdsl.elf.shared import SharedObject
-from hvxdsl.elf.signature import Signature, TensorSpec, check_name
+from hvxdsl.elf.signature import Method, Signature, TensorSpec, check_name
+from hvxdsl.elf.weights import WeightsSpec, path_beside
 from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.buffers import POISON, Buffer
-from hvxdsl.fastrpc.marshal import Array, Call, logical, marshal
-from hvxdsl.fastrpc.transport import Capabilities, Outcome, Timing, Transport
+from hvxdsl.fastrpc.marshal import Array, Call, computed_sizes, logical, marshal, shape_in
+from hvxdsl.fastrpc.transport import Capabilities, Opening, Outcome, StatusError, Timing, Transport
+from hvxdsl.files import read_file
 from hvxdsl.skel import Library, abi
 
 if TYPE_CHECKING:
     from hvxdsl.sim import Machine, Module
 
 DEFAULT_TIMEOUT = 120.0
+_File = bytes | str | os.PathLike[str]
 
 
-class StatusError(HvxError):
-    """A call returned something other than 0."""
+@dataclass(frozen=True)
+class BoundMethod:
+    """What `session["name"]` gives. Call it as a session is called."""
 
-    def __init__(self, kernel: str, status: int) -> None:
-        super().__init__(f"{kernel} returned status {abi.describe_status(status)}")
-        self.status = status
+    _session: Session
+    _method: Method
+
+    def __call__(self, /, **tensors: Any) -> dict[str, Array]:
+        return self._session.run(self.prepare(**tensors))
+
+    def prepare(self, /, **tensors: Any) -> Call:
+        return marshal(self._method, tensors)
 
 
 class Session:
-    """Made by `load`. Call it with the inputs by name, and it returns the outputs by name."""
+    """Made by `load`. Call it with the inputs by name, and it returns the outputs by name.
+
+    If the library has several methods, call `session["name"]` instead.
+    """
 
     def __init__(
         self, name: str, signature: Signature | None, transport: Transport, module: Module | None
@@ -48,15 +62,21 @@ class Session:
     def __call__(self, /, **tensors: Any) -> dict[str, Array]:
         return self.run(self.prepare(**tensors))
 
+    def __getitem__(self, method: str) -> BoundMethod:
+        return BoundMethod(self, self._required_signature().method(method))
+
     def prepare(self, /, **tensors: Any) -> Call:
         """The buffers that a named call would pass, to change or to `run`."""
-        return marshal(self._required_signature(), tensors)
+        return marshal(self._required_signature().method(), tensors)
 
     def run(self, call: Call) -> dict[str, Array]:
         """Make the call, and refuse its outputs unless they were all written and every guard is whole."""
-        name = self._required_signature().name
+        name = self._required_signature().methods[call.method - abi.RUN_METHOD].name
         if (status := self.invoke(call.scalars, call.buffers)) != abi.OK:
-            raise StatusError(name, status)
+            broken = (
+                dim.complaint(size) for dim, size in computed_sizes(call).items() if not dim.admits(size)
+            )
+            raise StatusError(name, status, next(broken, None))
         if damaged := [buffer.name or "a buffer" for buffer in call.buffers if not buffer.guards_intact]:
             raise HvxError(f"{name} wrote outside {', '.join(damaged)}")
         for tensor in call.variant.outputs:
@@ -125,13 +145,13 @@ def unwritten_elements(call: Call, tensor: TensorSpec) -> NDArray[np.bool_]:
     if unwritten is None:
         # A few bytes could be poison by chance.
         unwritten = np.full(len(buffer), len(buffer) >= 16 and bool((buffer.bytes == POISON).all()))
-    return by_element(unwritten, tensor, call.frames)
+    return by_element(unwritten, tensor, shape_in(call, tensor))
 
 
-def by_element(flags: NDArray[np.bool_], tensor: TensorSpec, frames: int | None) -> NDArray[np.bool_]:
+def by_element(flags: NDArray[np.bool_], tensor: TensorSpec, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     """Which logical elements hold a flagged byte."""
     elements = flags[: tensor.nbytes].view(f"u{tensor.numpy.itemsize}").reshape(tensor.stored_shape) != 0
-    return logical(elements, tensor.shape_for(frames))
+    return logical(elements, shape)
 
 
 def describe_unwritten(name: str, missed: NDArray[np.bool_]) -> str:
@@ -149,11 +169,14 @@ def load(
     machine: Machine | None = None,
     entry: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    weights: bytes | str | os.PathLike[str] | None = None,
+    uri_options: Mapping[str, str] | None = None,
 ) -> Session:
     """Open a library on "sim", "local", "adb" or "adb:SERIAL".
 
     `ieee_fp` or a `machine` of your own configures the simulator. `entry` picks the entry point of a
-    foreign library, and `timeout` limits each adb call, in seconds.
+    foreign library, and `timeout` limits each adb call, in seconds. `weights` is the weights file, if it is
+    not beside the library. `uri_options` are added to the URI.
     """
     signature: Signature | None
     if isinstance(library, Library):
@@ -165,26 +188,56 @@ def load(
         raise HvxError(
             f"cannot load {library!r}: give a built library, such as kernel.build(), or a .so's path"
         )
-    entry = _entry_point(shared, entry)
+    opening = Opening(
+        shared,
+        signature,
+        _entry_point(shared, entry),
+        _spell_options(uri_options or {}),
+        _read_weights(library, shared.name, signature.weights if signature else None, weights),
+    )
     kind, serial = parse_device(device)
     # Each transport is imported on use: a phone need not have llvmlite's engine.
     if kind == "sim":
         from hvxdsl.fastrpc.simulated import SimulatedTransport
         from hvxdsl.sim import Machine
 
-        simulated = SimulatedTransport(
-            shared, signature, entry, machine or Machine(ieee_fp=ieee_fp), not machine
-        )
+        simulated = SimulatedTransport(opening, machine or Machine(ieee_fp=ieee_fp), not machine)
         return Session(shared.name, signature, simulated, simulated.skel.module)
     if machine is not None:
         raise HvxError(f"a machine is for the simulator, but the device is {device}")
     if kind == "local":
         from hvxdsl.fastrpc.local import LocalTransport
 
-        return Session(shared.name, signature, LocalTransport(shared, entry), None)
+        return Session(shared.name, signature, LocalTransport(opening), None)
     from hvxdsl.fastrpc.adb import AdbTransport
 
-    return Session(shared.name, signature, AdbTransport(shared, entry, serial, timeout), None)
+    return Session(shared.name, signature, AdbTransport(opening, serial, timeout), None)
+
+
+def _read_weights(
+    library: Library | _File, name: str, spec: WeightsSpec | None, given: _File | None
+) -> bytes | None:
+    if spec is None:
+        if given is not None:
+            raise HvxError(f"{name} has no weights, so it takes no weights file")
+        return None
+    if given is None:
+        if isinstance(library, Library):
+            return library.weights
+        if isinstance(library, bytes):
+            raise HvxError(f"{name} needs its weights file: pass weights=")
+        if not (given := path_beside(library)).exists():
+            raise HvxError(f"{name} needs its weights, but {given} is missing: copy it beside the library")
+    content = given if isinstance(given, bytes) else read_file(given)
+    spec.check(content, "the weights file" if isinstance(given, bytes) else os.fspath(given), name)
+    return content
+
+
+def _spell_options(options: Mapping[str, str]) -> str:
+    pairs = [f"&{name}={value}" for name, value in options.items()]
+    if not all(re.fullmatch(r"&\w+=[\w.-]*", pair, re.ASCII) for pair in pairs) or sum(map(len, pairs)) > 200:
+        raise HvxError(f"uri_options is {options!r}, but may hold 200 letters, digits and _ . - in all")
+    return "".join(pairs)
 
 
 def parse_device(device: str) -> tuple[str, str | None]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import io
 import itertools
+import mmap
 import os
 import re
 import socket
@@ -12,20 +14,22 @@ import struct
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hvxdsl import sim
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.buffers import Buffer
 from hvxdsl.fastrpc.native import C_FOLDER, build_shim
-from hvxdsl.fastrpc.simulated import Skel
+from hvxdsl.fastrpc.simulated import Mapped, Skel
 from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.skel import abi
 
-_OPEN, _INVOKE, _CLOSE = range(3)
-_DEAD_HANDLE = 39
+_OPEN, _INVOKE, _CLOSE, _MAP, _UNMAP = range(5)
+_ALREADY_MAPPED, _NO_SESSION = 0x1A, 0x200
+_MAP_FIXED = 0x10
 _URI = re.compile(r"file:///(?P<file>[^?]+)\?(?P<entry>\w+)(?P<options>(&[^&]*)*)")
 
 
@@ -38,6 +42,13 @@ class _Handle:
     skel: Skel
     entry: str
     value: int
+
+
+def _replace_pages(memory: sim.Buffer, flags: int, descriptor: int) -> None:
+    """Put a file's pages, or fresh ones, under guest memory. Python's mmap cannot choose the address."""
+    place, size = ctypes.c_void_p(memory.bytes.ctypes.data), ctypes.c_size_t(memory.size)
+    rights = mmap.PROT_READ | mmap.PROT_WRITE
+    ctypes.CDLL(None).mmap(place, size, rights, flags | _MAP_FIXED, descriptor, ctypes.c_long(0))
 
 
 class _DspProcess:
@@ -76,13 +87,45 @@ class _DspProcess:
         self._release()
         return status, token
 
-    def invoke(self, token: int, scalars: int, buffers: list[Buffer]) -> int:
+    def invoke(self, token: int, scalars: int, buffers: Sequence[Buffer | Mapped | None]) -> int:
         if (handle := self._handles.get(token)) is None:
-            return _DEAD_HANDLE if token in self._dead else abi.BAD_PARAMETER
+            return abi.NO_PROCESS if token in self._dead else abi.BAD_PARAMETER
+        known = [buffer for buffer in buffers if buffer is not None]
+        if len(known) < len(buffers):
+            _report("a buffer was mapped for a DSP process that has since ended: unmap it, and map it again")
+            return abi.BAD_PARAMETER
         # Only our own libraries say which input is the workspace.
-        for buffer in buffers:
-            buffer.writable = handle.skel.signature is None
-        return self._surviving(lambda: handle.skel.invoke(handle.entry, handle.value, scalars, buffers).value)
+        for buffer in known:
+            if isinstance(buffer, Buffer):
+                buffer.writable = handle.skel.signature is None
+        return self._surviving(lambda: handle.skel.invoke(handle.entry, handle.value, scalars, known).value)
+
+    def map(self, client: int, descriptor: int, length: int) -> int:
+        """Share the client's own pages, so that each side sees the other's writes and no call copies them."""
+        if self._machine is None:
+            return _NO_SESSION
+        if descriptor in self._machine.descriptors:
+            return _ALREADY_MAPPED
+        try:
+            with open(f"/proc/{client}/fd/{descriptor}", "r+b") as file:
+                memory = self._machine.allocate(length, f"the memory mapped as {descriptor}")
+                _replace_pages(memory, mmap.MAP_SHARED, file.fileno())
+        except (HvxError, OSError) as error:
+            _report(error)
+            return abi.NO_MEMORY
+        self._machine.descriptors[descriptor] = memory
+        return abi.OK
+
+    def unmap(self, descriptor: int) -> int:
+        if self._machine is None or (memory := self._machine.descriptors.pop(descriptor, None)) is None:
+            return abi.BAD_PARAMETER
+        _replace_pages(memory, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        self._machine.free(memory)
+        return abi.OK
+
+    def mapped(self, descriptor: int, offset: int, length: int) -> Mapped | None:
+        memory = self._machine.descriptors.get(descriptor) if self._machine else None
+        return None if memory is None else Mapped(memory.address + offset, length)
 
     def close(self, token: int) -> int:
         if (handle := self._handles.pop(token, None)) is None:
@@ -96,6 +139,8 @@ class _DspProcess:
         self._handles.clear()
         self._skels.clear()
         if self._machine is not None:
+            for descriptor in list(self._machine.descriptors):
+                self.unmap(descriptor)
             self._machine.close()
             self._machine = None
 
@@ -139,8 +184,9 @@ def _find(file_name: str, search: str, folder: str) -> Path:
 class Shim:
     """While this is open, a program started with `environment` reaches the simulator."""
 
-    def __init__(self, *, ieee_fp: bool = False) -> None:
+    def __init__(self, *, ieee_fp: bool = False, arch: int = 73) -> None:
         self._library = build_shim()
+        self._arch = arch
         self._ieee_fp = ieee_fp
         self._folder = tempfile.TemporaryDirectory(prefix="hvx-")
         self._address = os.path.join(self._folder.name, "dsp")
@@ -162,7 +208,7 @@ class Shim:
             name: os.pathsep.join(filter(None, (str(first), base.get(name))))
             for name, first in firsts.items()
         }
-        return {**base, **paths, "HVXDSL_SHIM_SOCKET": self._address}
+        return {**base, **paths, "HVXDSL_SHIM_SOCKET": self._address, "HVXDSL_SHIM_ARCH": str(self._arch)}
 
     @property
     def busy(self) -> bool:
@@ -201,9 +247,12 @@ class Shim:
 
         operation, token, word, size = struct.unpack("=4I", read(16))
         payload = read(size)
+        rows = struct.iter_unpack("=3IiI", payload if operation == _INVOKE else b"")
         buffers = [
             Buffer(read(length) if sent else length, misalign=misalign)
-            for length, misalign, sent in struct.iter_unpack("=3I", payload if operation == _INVOKE else b"")
+            if descriptor < 0
+            else process.mapped(descriptor, offset, length)
+            for length, misalign, sent, descriptor, offset in rows
         ]
         with self._simulating:
             if operation == _OPEN:
@@ -211,9 +260,14 @@ class Shim:
                 status, token = process.open(uri, search, folder, stack_bytes=word)
             elif operation == _CLOSE:
                 status = process.close(token)
+            elif operation == _MAP:
+                status = process.map(int.from_bytes(payload, sys.byteorder), token, word)
+            elif operation == _UNMAP:
+                status = process.unmap(token)
             else:
                 status = process.invoke(token, word, buffers)
         client.sendall(struct.pack("=2I", status, token))
         if status == abi.OK:
             for buffer in buffers[abi.Scalars.of(word).inputs :]:
-                client.sendall(buffer.bytes.data)
+                if isinstance(buffer, Buffer):
+                    client.sendall(buffer.bytes.data)

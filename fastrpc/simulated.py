@@ -6,6 +6,7 @@ import contextlib
 import struct
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from hvxdsl import sim
 from hvxdsl.elf.shared import SharedObject
@@ -13,15 +14,21 @@ from hvxdsl.elf.signature import VECTOR_BYTES, Signature
 from hvxdsl.fastrpc.buffers import Buffer
 from hvxdsl.fastrpc.transport import (
     Capabilities,
+    Opening,
     Outcome,
     Timing,
     elapsed_ticks,
-    library_file_name,
-    open_error,
 )
 from hvxdsl.skel import abi
 
 SIMULATED_CHIP = Capabilities(hvx_contexts=4, vtcm_bytes=8 << 20, arch="v73", simulated=True)
+
+
+class Mapped(NamedTuple):
+    """An argument in memory that stays mapped between calls."""
+
+    address: int
+    length: int
 
 
 class Skel:
@@ -49,12 +56,21 @@ class Skel:
         with self._memory(struct.pack("<Q", handle)) as arguments:
             return self._call(entry, handle, abi.CLOSE, arguments.address).value
 
-    def invoke(self, entry: str, handle: int, scalars: int, buffers: Sequence[Buffer]) -> sim.CallResult:
-        inputs = abi.Scalars.of(scalars).inputs
-        workspace = self.signature.variants[0].workspace_index if self.signature else None
+    def invoke(
+        self, entry: str, handle: int, scalars: int, buffers: Sequence[Buffer | Mapped]
+    ) -> sim.CallResult:
+        number, inputs, *_ = abi.Scalars.of(scalars)
+        # A client that was built for record 1 counts the workspace as an input.
+        methods = self.signature.methods if self.signature else ()
+        workspace = next(
+            (each.variants[0].workspace_index for each in methods if each.number == number), None
+        )
         with contextlib.ExitStack() as stack:
             array, written = b"", []
             for index, buffer in enumerate(buffers):
+                if isinstance(buffer, Mapped):
+                    array += struct.pack("<II", *buffer)
+                    continue
                 address = 0
                 if len(buffer) and not buffer.null:
                     writable = index >= inputs or index == workspace or buffer.writable
@@ -94,29 +110,33 @@ class Skel:
 
 
 class SimulatedTransport:
-    def __init__(
-        self,
-        library: SharedObject,
-        signature: Signature | None,
-        entry: str,
-        machine: sim.Machine,
-        owned: bool,
-    ) -> None:
-        self.skel = Skel(machine, library, signature)
-        self._name = library.name
-        self._entry = entry
-        self._uri = abi.uri(library_file_name(entry), entry)
-        self._owns_machine = owned
-        self._open()
+    def __init__(self, opening: Opening, machine: sim.Machine, owned: bool) -> None:
+        self._opening = opening
+        self._handle: int | None = None
+        self._weights: sim.Buffer | None = None
+        with contextlib.ExitStack() as cleanup:
+            if owned:
+                cleanup.callback(machine.close)
+            self.skel = Skel(machine, opening.library, opening.signature)
+            if not owned:
+                cleanup.callback(machine.unload, self.skel.module)
+            if opening.weights is not None:
+                self._weights = machine.allocate(len(opening.weights), "weights", writable=False)
+                self._weights.bytes[:] = memoryview(opening.weights)
+                cleanup.callback(machine.free, self._weights)
+            cleanup.callback(self._close_handle)
+            self._open()
+            self._cleanup = cleanup.pop_all()
 
     def invoke(self, scalars: int, buffers: Sequence[Buffer], timing: Timing) -> Outcome:
         seconds, ticks = [], []
         for _ in range(timing.repeats):
             start = time.perf_counter()
             if timing.cold:
-                self.skel.close(self._entry, self._handle)
-                self._open()
-            result = self.skel.invoke(self._entry, self._handle, scalars, buffers)
+                self._close_handle()
+            elif self._handle is None:
+                self._opening.check_reopening()
+            result = self._invoke(scalars, buffers)
             seconds.append(time.perf_counter() - start)
             if result.value != abi.OK:
                 break
@@ -129,15 +149,30 @@ class SimulatedTransport:
         return SIMULATED_CHIP
 
     def close(self) -> None:
-        try:
-            self.skel.close(self._entry, self._handle)
-        finally:
-            if self._owns_machine:
-                self.skel.machine.close()
-            else:
-                self.skel.machine.unload(self.skel.module)
+        self._cleanup.close()
 
-    def _open(self) -> None:
-        status, self._handle = self.skel.open(self._entry, self._uri)
+    def _invoke(self, scalars: int, buffers: Sequence[Buffer | Mapped]) -> sim.CallResult:
+        handle = self._open()
+        try:
+            return self.skel.invoke(self._opening.entry, handle, scalars, buffers)
+        except BaseException:
+            # A fault ends a phone's process. Here it leaves the handle in mid-call, without its workers.
+            self._handle = None
+            raise
+
+    def _open(self) -> int:
+        if self._handle is not None:
+            return self._handle
+        status, handle = self.skel.open(self._opening.entry, self._opening.uri())
+        if status == abi.OK:
+            self._handle = handle
+            if self._weights is not None:
+                status = self._invoke(abi.BIND, [Mapped(self._weights.address, self._weights.size)]).value
         if status != abi.OK:
-            raise open_error(self._name, status)
+            raise self._opening.error(status)
+        return handle
+
+    def _close_handle(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            self.skel.close(self._opening.entry, handle)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from hvxdsl.elf.shared import SharedObject
+from hvxdsl.elf.signature import Signature
 from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.buffers import Buffer
 from hvxdsl.skel import abi
@@ -18,6 +20,58 @@ CDSP_DOMAIN = 3
 # The attributes of remote_handle_control: HVX contexts, VTCM bytes and the architecture.
 CAPABILITY_ATTRIBUTES = (3, 4, 6)
 SYSTEM_SEARCH_PATH = "/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/dsp;/usr/lib/rfsa/adsp;/usr/lib/dsp"
+
+
+class StatusError(HvxError):
+    """A call returned something other than 0."""
+
+    def __init__(self, kernel: str, status: int, reason: str | None = None) -> None:
+        meaning = abi.describe_status(status) if reason is None else f"{status}: {reason}"
+        super().__init__(f"{kernel} returned status {meaning}")
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What to open. `weights` is the content of the weights file, already checked."""
+
+    library: SharedObject
+    signature: Signature | None
+    entry: str
+    uri_options: str = ""
+    weights: bytes | None = None
+
+    @property
+    def file_name(self) -> str:
+        return f"lib{self.entry.removesuffix('_handle_invoke')}.so"
+
+    def uri(self, file_name: str | None = None) -> str:
+        return abi.uri(file_name or self.file_name, self.entry, self.uri_options)
+
+    def check_chip(self, chip: Capabilities) -> None:
+        """Newer code would open, and then kill the DSP's process with no word of why."""
+        if chip.arch is not None and int(chip.arch[1:], 16) < int(str(self.library.arch), 16):
+            raise HvxError(
+                f"{self.library.name} is built for v{self.library.arch}, but the device's DSP is {chip.arch}",
+                hint=f"Build it with --arch {chip.arch}.",
+            )
+
+    def check_reopening(self) -> None:
+        """A new handle in place of a dead one would silently start again from zero."""
+        if self.signature is not None and self.signature.state_bytes:
+            raise HvxError(f"the state of {self.library.name} died with the DSP's process: load it again")
+
+    def error(self, status: int, unsigned_status: int = abi.OK, hint: str | None = None) -> HvxError:
+        message = f"cannot open {self.library.name}: status {abi.describe_status(status)}"
+        if unsigned_status != abi.OK:
+            message += f"; the device refused to run unsigned code, with status {unsigned_status:#x}"
+        return HvxError(message, hint=hint)
+
+    def weights_error(self, status: int) -> HvxError:
+        return HvxError(
+            f"cannot map the weights of {self.library.name}: status {abi.describe_status(status)}",
+            hint="The device needs fastrpc_mmap, which came with the Snapdragon 888, and room for them.",
+        )
 
 
 @dataclass(frozen=True)
@@ -70,16 +124,3 @@ class Transport(Protocol):
 def elapsed_ticks(readings: bytes) -> int:
     start, end = struct.unpack_from("<QQ", readings)
     return int(end - start)
-
-
-def library_file_name(entry: str) -> str:
-    return f"lib{entry.removesuffix('_handle_invoke')}.so"
-
-
-def open_error(name: str, status: int, unsigned_status: int = abi.OK) -> HvxError:
-    advice = ""
-    if unsigned_status != abi.OK:
-        advice = f"; the device refused to run unsigned code, with status {unsigned_status:#x}"
-    elif status == abi.CANNOT_LOAD:
-        advice = "; `hvx check` may say why"
-    return HvxError(f"cannot open {name}: status {abi.describe_status(status)}{advice}")

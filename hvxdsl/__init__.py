@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hvxdsl.lang import math as math
     from hvxdsl.lang.kernel import Kernel as Kernel
     from hvxdsl.lang.kernel import kernel as kernel
+    from hvxdsl.lang.kernel import library as library
     from hvxdsl.skel import Library as Library
     from hvxdsl.verification import verify as verify
 
@@ -24,6 +25,7 @@ else:
     _HOMES = {
         "Kernel": "lang.kernel",
         "kernel": "lang.kernel",
+        "library": "lang.kernel",
         "Library": "skel",
         "load": "fastrpc",
         "verify": "verification",

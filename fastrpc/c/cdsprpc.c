@@ -2,7 +2,7 @@
  *
  * One connection is one DSP process. A request is four words (operation, handle, scalars or stack
  * size, payload length) and a payload; a reply is two words (status, handle), then for a successful
- * invoke the contents of its outputs. */
+ * invoke the contents of its outputs. The simulator shares mapped memory with us, so that is never sent. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <limits.h>
@@ -19,7 +19,7 @@
 #include "rpcmem.h"
 
 enum { BAD_PARAMETER = 14, UNSUPPORTED = 20, NO_CONNECTION = 104 };
-enum { OPEN, INVOKE, CLOSE };
+enum { OPEN, INVOKE, CLOSE, MAP, UNMAP };
 enum { LEAST_STACK = 16 << 10, GREATEST_STACK = 8 << 20, MAX_BUFFERS = 510 };
 
 /* Lets a receipt say that its figures are not from silicon. */
@@ -29,6 +29,7 @@ struct allocation {
     char *start;
     size_t size;
     int fd;
+    size_t mapped_bytes;
     struct allocation *next;
 };
 
@@ -49,6 +50,7 @@ void *rpcmem_alloc2(int heap, uint32_t flags, size_t size) {
     struct allocation *new = size ? malloc(sizeof *new) : NULL;
     if (!new) return NULL;
     new->size = size;
+    new->mapped_bytes = 0;
     new->fd = memfd_create("rpcmem", MFD_CLOEXEC);
     new->start = MAP_FAILED;
     if (new->fd >= 0 && ftruncate(new->fd, (off_t)size) == 0)
@@ -177,7 +179,7 @@ int remote_handle64_invoke(remote_handle64 handle, uint32_t scalars, remote_arg 
     if (scalars & 0xFF) return UNSUPPORTED;
 
     /* Ordinary memory is copied to an aligned place, outputs excepted. Shared memory stays where it is. */
-    struct { uint32_t length, misalign, sent; } buffers[MAX_BUFFERS];
+    struct { uint32_t length, misalign, sent; int32_t mapped_fd; uint32_t offset; } buffers[MAX_BUFFERS];
     for (uint32_t i = 0; i < count; i++) {
         const char *pointer = arguments[i].buf.pv;
         size_t length = arguments[i].buf.nLen;
@@ -187,7 +189,10 @@ int remote_handle64_invoke(remote_handle64 handle, uint32_t scalars, remote_arg 
         if (shared && length > home.size - (size_t)(pointer - home.start)) return BAD_PARAMETER;
         buffers[i].length = (uint32_t)length;
         buffers[i].misalign = shared ? (uintptr_t)pointer % 128 : 0;
-        buffers[i].sent = shared || i < inputs;
+        int mapped = shared && (size_t)(pointer - home.start) + length <= home.mapped_bytes;
+        buffers[i].sent = !mapped && (shared || i < inputs);
+        buffers[i].mapped_fd = mapped ? home.fd : -1;
+        buffers[i].offset = mapped ? (uint32_t)(pointer - home.start) : 0;
     }
 
     pthread_mutex_lock(&call_lock);
@@ -196,12 +201,38 @@ int remote_handle64_invoke(remote_handle64 handle, uint32_t scalars, remote_arg 
         if (buffers[i].sent) connected = transfer(arguments[i].buf.pv, buffers[i].length, 1);
     int status = connected ? reply(NULL) : NO_CONNECTION;
     for (uint32_t i = inputs; status == 0 && i < count; i++)
-        if (!transfer(arguments[i].buf.pv, buffers[i].length, 0)) status = NO_CONNECTION;
+        if (buffers[i].mapped_fd < 0 && !transfer(arguments[i].buf.pv, buffers[i].length, 0)) status = NO_CONNECTION;
     pthread_mutex_unlock(&call_lock);
     return status;
 }
 
 static int is_cdsp(int domain) { return domain == CDSP_DOMAIN_ID || domain == -1; }
+
+static int change_mapping(uint32_t operation, int domain, int fd, void *address, size_t length) {
+    struct allocation home = allocation_at(address);
+    if (!is_cdsp(domain) || fd < 0 || fd != home.fd || address != home.start) return BAD_PARAMETER;
+    if (!length || length > home.size || length > INT32_MAX) return BAD_PARAMETER;
+    uint32_t process = (uint32_t)getpid();
+    pthread_mutex_lock(&call_lock);
+    int sent = request(operation, (uint32_t)fd, (uint32_t)length, &process, sizeof process);
+    int status = sent ? reply(NULL) : NO_CONNECTION;
+    pthread_mutex_unlock(&call_lock);
+    pthread_mutex_lock(&memory_lock);
+    for (struct allocation *each = allocations; each; each = each->next)
+        if (each->fd == fd && (operation == UNMAP || status == 0)) each->mapped_bytes = operation == MAP ? length : 0;
+    pthread_mutex_unlock(&memory_lock);
+    return status;
+}
+
+int fastrpc_mmap(int domain, int fd, void *address, int offset, size_t length, enum fastrpc_map_flags flags) {
+    if (offset) return BAD_PARAMETER;
+    if (flags == FASTRPC_MAP_RESERVED || flags > FASTRPC_MAP_FD_DELAYED) return UNSUPPORTED;
+    return change_mapping(MAP, domain, fd, address, length);
+}
+
+int fastrpc_munmap(int domain, int fd, void *address, size_t length) {
+    return change_mapping(UNMAP, domain, fd, address, length);
+}
 
 int remote_session_control(uint32_t request, void *data, uint32_t length) {
     const struct remote_rpc_thread_params *thread = data;
@@ -241,6 +272,9 @@ int remote_handle_control(uint32_t request, void *data, uint32_t length) {
     if (request != DSPRPC_GET_DSP_INFO) return UNSUPPORTED;
     if (length != sizeof *question || question->domain != CDSP_DOMAIN_ID) return BAD_PARAMETER;
     question->capability = question->attribute_ID <= ARCH_VER ? answers[question->attribute_ID] : 0;
+    const char *arch = getenv("HVXDSL_SHIM_ARCH");
+    if (arch && question->attribute_ID == ARCH_VER)
+        question->capability = (answers[ARCH_VER] & ~0xFFu) | (uint32_t)strtoul(arch, NULL, 16);
     return 0;
 }
 

@@ -36,6 +36,8 @@ enum remote_dsp_attributes {
     DOMAIN_SUPPORT, UNSIGNED_PD_SUPPORT, HVX_SUPPORT_64B, HVX_SUPPORT_128B, VTCM_PAGE, VTCM_COUNT, ARCH_VER
 };
 
+enum fastrpc_map_flags { FASTRPC_MAP_STATIC, FASTRPC_MAP_RESERVED, FASTRPC_MAP_FD, FASTRPC_MAP_FD_DELAYED };
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -46,6 +48,8 @@ int remote_handle64_control(remote_handle64 handle, uint32_t request, void *data
 int remote_handle64_open(const char *uri, remote_handle64 *handle);
 int remote_handle64_invoke(remote_handle64 handle, uint32_t scalars, remote_arg *arguments);
 int remote_handle64_close(remote_handle64 handle);
+int fastrpc_mmap(int domain, int fd, void *address, int offset, size_t length, enum fastrpc_map_flags flags);
+int fastrpc_munmap(int domain, int fd, void *address, size_t length);
 
 #ifdef __cplusplus
 }

@@ -22,7 +22,11 @@ def _rows(kernel: Kernel, build: BuildOptions) -> Iterator[tuple[str, str]]:
     if all(name in values for name in names):
         with user_errors():
             variant = kernel.declarations(**given)
-        width = max(len(tensor.name) for tensor in variant.tensors)
+        yield (
+            "sizes",
+            " ".join(f"{dim.name}={dim.least}..{dim.most}" for dim in variant.dims + variant.computed),
+        )
+        width = max((len(tensor.name) for tensor in variant.tensors), default=0)
         for label, tensors in (("inputs", variant.inputs), ("outputs", variant.outputs)):
             for index, tensor in enumerate(tensors):
                 yield "" if index else label, f"{tensor.name:<{width}}  {tensor}"

@@ -12,7 +12,7 @@ import sysconfig
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from hvxdsl.files import read_file
 from hvxdsl.isa import Target
 
 if TYPE_CHECKING:
-    from hvxdsl.elf.signature import Signature
+    from hvxdsl.elf.signature import Method
     from hvxdsl.fastrpc.marshal import Array
     from hvxdsl.lang.kernel import Kernel
     from hvxdsl.skel import Library
@@ -93,9 +93,14 @@ class BuildOptions:
     target: Target
     opt: int | None
 
-    def parameters(self, kernel: Kernel) -> dict[str, Any]:
-        """The arguments for `kernel.build`."""
-        values = {name: kernel.parameters.parse(name, text) for name, text in self.settings.items()}
+    def parameters(self, *kernels: Kernel) -> dict[str, Any]:
+        """The arguments for `kernel.build`, or for `hx.library`."""
+        from hvxdsl.lang.kernel import takers
+
+        values = {
+            name: takers(kernels, name)[0].parameters.parse(name, text)
+            for name, text in self.settings.items()
+        }
         named = values.get("target")
         values["target"] = self.target if named is None else Target.parse(named, self.target.ieee_fp)
         return values if self.opt is None else {**values, "opt": self.opt}
@@ -103,10 +108,19 @@ class BuildOptions:
     def build(self, kernel: Kernel) -> Library:
         """Build, and print the compiler's notes on standard error."""
         with user_errors():
-            library = kernel.build(**self.parameters(kernel))
-        for note in library.notes:
-            click.echo(f"note: {note}", err=True)
-        return library
+            return _with_notes(kernel.build(**self.parameters(kernel)))
+
+    def build_library(self, name: str, kernels: Sequence[Kernel]) -> Library:
+        from hvxdsl.lang.kernel import library
+
+        with user_errors():
+            return _with_notes(library(name, kernels, **self.parameters(*kernels)))
+
+
+def _with_notes(library: Library) -> Library:
+    for note in library.notes:
+        click.echo(f"note: {note}", err=True)
+    return library
 
 
 def build_options(command: Command) -> Command:
@@ -133,8 +147,18 @@ def build_options(command: Command) -> Command:
     return gather
 
 
+def resolve_kernels(names: Sequence[str]) -> list[Kernel]:
+    """A file that several of them name is run once."""
+    read = functools.cache(kernels_in)
+    return [_resolve(name, read) for name in names]
+
+
 def resolve_kernel(name: str) -> Kernel:
     """A shipped kernel's name, `file.py:function`, or `file.py` if it defines one kernel."""
+    return _resolve(name, kernels_in)
+
+
+def _resolve(name: str, read: Callable[[str], dict[str, Kernel]]) -> Kernel:
     from hvxdsl.kernels import SHIPPED
 
     path, _, function = (name, "", "") if name.endswith(".py") else name.rpartition(":")
@@ -144,7 +168,7 @@ def resolve_kernel(name: str) -> Kernel:
         close = difflib.get_close_matches(name, list(SHIPPED), n=1)
         advice = f"did you mean {close[0]}?" if close else "give a name from `hvx list`, or file.py:function"
         raise HvxError(f"unknown kernel {name!r}; {advice}")
-    kernels = kernels_in(path)
+    kernels = read(path)
     if function in kernels or (not function and len(kernels) == 1):
         return kernels[function or next(iter(kernels))]
     advice = f"choose {path}:NAME from {', '.join(kernels)}" if kernels else "mark one with @hx.kernel"
@@ -203,13 +227,13 @@ def _innermost_user_line(error: BaseException) -> Location | None:
     return found
 
 
-def read_inputs(path: str, signature: Signature) -> dict[str, Array]:
+def read_inputs(path: str, method: Method) -> dict[str, Array]:
     """The inputs in an .npz file. If they suit the kernel, any other arrays in it get a note."""
     from hvxdsl.fastrpc.marshal import marshal
     from hvxdsl.fastrpc.npz import read_npz
 
-    arrays, others = read_npz(path, [tensor.name for tensor in signature.variants[0].inputs])
+    arrays, others = read_npz(path, method.variants[0].input_names)
     if others:
-        marshal(signature, arrays)
-        click.echo(f"note: {signature.name} does not use {', '.join(map(repr, others))} in {path}", err=True)
+        marshal(method, arrays)
+        click.echo(f"note: {method.name} does not use {', '.join(map(repr, others))} in {path}", err=True)
     return arrays

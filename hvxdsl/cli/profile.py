@@ -25,6 +25,7 @@ from hvxdsl.verification import generate_inputs
 @click.option(
     "--cache", is_flag=True, help="Count the bytes that miss a 512 KiB cache. This runs more slowly."
 )
+@click.option("--method", metavar="NAME", help="Which to call, if LIB.so has several.")
 @click.option("--html", metavar="PAGE.html", help="Also write a page with the packets laid out by pipe.")
 @click.option(
     "--source", metavar="FOLDER", help="Where the page finds a .so's Python files. The default is here."
@@ -36,6 +37,7 @@ def command(
     build: options.BuildOptions,
     function: str | None,
     cache: bool,
+    method: str | None,
     html: str | None,
     source: str | None,
     as_json: bool,
@@ -53,7 +55,7 @@ def command(
             name, function, *_arguments(inputs), ieee_fp=build.target.ieee_fp, cache_model=cache
         )
     else:
-        report = _of_library(name, inputs, build.target.ieee_fp, cache, source)
+        report = _of_library(name, method, inputs, build.target.ieee_fp, cache, source)
     if html is not None:
         report.save_html(html)
     click.echo(json.dumps(report.as_dict()) if as_json else report)
@@ -64,19 +66,25 @@ def _of_kernel(name: str, inputs: str | None, build: options.BuildOptions, cache
     with options.user_errors():
         library = kernel.build(**build.parameters(kernel))
         tensors = (
-            options.read_inputs(inputs, library.signature) if inputs else generate_inputs(kernel, library)
+            options.read_inputs(inputs, library.signature.method())
+            if inputs
+            else generate_inputs(kernel, library)
         )
     return profile_library(library, tensors, ieee_fp=library.signature.ieee_fp, cache_model=cache)
 
 
-def _of_library(path: str, inputs: str | None, ieee_fp: bool, cache: bool, source: str | None) -> Report:
+def _of_library(
+    path: str, method: str | None, inputs: str | None, ieee_fp: bool, cache: bool, source: str | None
+) -> Report:
     signature = None if path.lower().endswith(".o") else SharedObject.read(path).signature
     if signature is None:
         raise HvxError(f"{path} does not describe its tensors; name the C function to call with --function")
     if inputs is None:
         raise click.UsageError(f"{path} needs its inputs: hvx profile LIB.so IN.npz")
-    tensors = options.read_inputs(inputs, signature)
-    return profile_library(path, tensors, ieee_fp=ieee_fp, cache_model=cache, source_folder=source)
+    tensors = options.read_inputs(inputs, signature.method(method))
+    return profile_library(
+        path, tensors, method=method, ieee_fp=ieee_fp, cache_model=cache, source_folder=source
+    )
 
 
 def _arguments(path: str | None) -> list[Any]:

@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from hvxdsl.cli.options import ieee_option
+from hvxdsl.cli.options import arch_option, ieee_option
 from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.native import C_FOLDER, build_shim
 from hvxdsl.fastrpc.shim import Shim
@@ -18,8 +18,9 @@ from hvxdsl.fastrpc.shim import Shim
 @click.command("shim", context_settings={"allow_interspersed_args": False})
 @click.argument("program", metavar="-- PROGRAM [ARGUMENT]...", nargs=-1)
 @click.option("--flags", is_flag=True, help="Print the compiler flags that build a client against the shim.")
+@arch_option
 @ieee_option
-def command(program: tuple[str, ...], flags: bool, ieee_fp: bool) -> None:
+def command(program: tuple[str, ...], flags: bool, arch: int, ieee_fp: bool) -> None:
     """Run PROGRAM with a libcdsprpc.so that the simulator stands behind, and exit with its status.
 
     A compiler finds the library too: hvx shim -- cc app.c -o app -lcdsprpc
@@ -29,7 +30,7 @@ def command(program: tuple[str, ...], flags: bool, ieee_fp: bool) -> None:
         return
     if not program:
         raise click.UsageError("name the program to run, after --")
-    with Shim(ieee_fp=ieee_fp) as shim:
+    with Shim(ieee_fp=ieee_fp, arch=arch) as shim:
         try:
             client = subprocess.Popen(program, env=shim.environment(os.environ))
         except OSError as error:

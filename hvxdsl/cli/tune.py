@@ -101,7 +101,11 @@ def _measure(
         candidate.problem = error.message
         return
     with options.user_errors():
-        inputs = options.read_inputs(path, library.signature) if path else generate_inputs(kernel, library)
+        inputs = (
+            options.read_inputs(path, library.signature.method())
+            if path
+            else generate_inputs(kernel, library)
+        )
     with load(library, ieee_fp=ieee_fp) as dsp:
         call = dsp.prepare(**inputs)
         try:
@@ -115,7 +119,7 @@ def _measure(
 def _passes(kernel: Kernel, candidate: Candidate, ieee_fp: bool, path: str | None) -> bool:
     if candidate.library is None:
         return False
-    inputs = options.read_inputs(path, candidate.library.signature) if path else None
+    inputs = options.read_inputs(path, candidate.library.signature.method()) if path else None
     with options.user_errors():
         receipt = verify(kernel, candidate.library, inputs=inputs, ieee_fp=ieee_fp)
     if not receipt.passed:

@@ -54,7 +54,7 @@ def command(
             kernel,
             library,
             device=device or "sim",
-            inputs=None if inputs is None else options.read_inputs(inputs, library.signature),
+            inputs=None if inputs is None else options.read_inputs(inputs, library.signature.method()),
             seed=seed,
             repeats=DEVICE_REPEATS if device and repeats is None else repeats,
             ieee_fp=build.target.ieee_fp,

@@ -13,12 +13,12 @@ from itertools import permutations
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import (
+    CALLS,
     Access,
     Buffer,
     Loop,
     Node,
     Op,
-    Pseudo,
     defined_in,
     free_values,
     layout,
@@ -151,7 +151,7 @@ class _Replay:
         for op in ops:
             if op.fused is not None and op.fused.is_tmp:
                 del self.contents[self.place(op.results[0])]
-            if op.code is Pseudo.FORK:
+            if op.code in CALLS:
                 self.contents.clear()
 
     def shape(self, op: Op) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from itertools import chain
 
 from hvxdsl.compiler.check import check_memory_order, check_registers
 from hvxdsl.compiler.dump import Pass, dump
-from hvxdsl.compiler.emit import Allocated
-from hvxdsl.compiler.ir.nodes import Buffer, Node, Procedure, operations
+from hvxdsl.compiler.emit import Allocated, emit_procedures
+from hvxdsl.compiler.ir.canonical import Canonical
+from hvxdsl.compiler.ir.nodes import Buffer, Home, Node, Procedure, Routine, operations
 from hvxdsl.compiler.ir.registers import Limits
 from hvxdsl.compiler.passes.cleanup import remove_dead_code, sink_sources
 from hvxdsl.compiler.passes.control import add_loop_control
@@ -23,32 +25,54 @@ from hvxdsl.compiler.registers.relief import Relief
 from hvxdsl.compiler.registers.schedule import schedule_blocks, schedule_sequentially
 from hvxdsl.compiler.registers.spill import spill
 from hvxdsl.errors import HvxError
-from hvxdsl.skel import THREAD_AREA_BYTES, Options
+from hvxdsl.skel import Options, context
+from hvxdsl.skel.routines import Code, Draft
 
 # A predicate is spilled through a vector or a scalar, and a vector through a scalar address.
 _SPILL_ORDER = {"Q": "vector predicate", "P": "predicate", "V": "vector", "R": "scalar"}
+_LINK_BYTES = 8  # The saved frame pointer and return address.
 
 
-def split_procedures(
-    nodes: list[Node], options: Options, reserve: Callable[[int], Buffer]
-) -> list[Procedure]:
-    """The passes that settle what is computed, and how much workspace that takes."""
-    dump(Pass.TRACE, nodes)
-    nodes = peel_loops(nodes, split=options.opt > 0)
+def compile_routine(routine: Routine, form: Canonical, options: Options) -> Code:
+    procedures, mailbox = _split_procedures(routine, options)
+    homes = {**routine.homes, mailbox: Home(context.MAILBOX, in_context=True)}
+    allocated, notes = zip(*(compile_procedure(each, homes, options) for each in procedures), strict=True)
+    draft = Draft(options.target)
+    emit_procedures(allocated, draft, form.callees, is_kernel=routine.is_kernel, pack=options.opt > 0)
+    places = {str(place): number for place, number in form.places.items()}
+    parts = (note.partition(": ") for note in dict.fromkeys(chain(*notes)))
+    own, *regions = (each.frame.size + _LINK_BYTES for each in allocated)
+    return draft.finish(
+        form.places,
+        [
+            (places[place], text) if place in places else (None, place + colon + text)
+            for place, colon, text in parts
+        ],
+        stack_bytes=own + max(regions, default=0),
+        mailbox_bytes=mailbox.size,
+    )
+
+
+def _split_procedures(routine: Routine, options: Options) -> tuple[list[Procedure], Buffer]:
+    """The passes that settle what is computed."""
+    dump(Pass.TRACE, routine.body)
+    nodes = peel_loops(routine.body, split=options.opt > 0)
     remove_dead_code(nodes)
     dump(Pass.PEEL, nodes)
     nodes = place_conversions(nodes)
     remove_dead_code(nodes)
     dump(Pass.FLOATS, nodes)
-    procedures = outline_threads(nodes, options.threads, reserve, THREAD_AREA_BYTES * (options.threads - 1))
+    procedures, mailbox = outline_threads(nodes, routine.threads)
     for procedure in procedures:
         dump(Pass.THREADS, procedure.body)
-    return procedures
+    return procedures, mailbox
 
 
-def compile_procedure(procedure: Procedure, options: Options) -> tuple[Allocated, list[str]]:
+def compile_procedure(
+    procedure: Procedure, homes: Mapping[Buffer, Home], options: Options
+) -> tuple[Allocated, list[str]]:
     """The scheduled, allocated and checked procedure, and what its author should know."""
-    lowered = lower(procedure.body, optimise=options.opt > 0)
+    lowered = lower(procedure.body, homes, optimise=options.opt > 0)
     remove_dead_code(lowered)
     dump(Pass.LOWER, lowered)
     relief = Relief(lowered)
@@ -63,7 +87,7 @@ def _attempt(
     procedure: Procedure, lowered: list[Node], limits: Limits, options: Options
 ) -> tuple[Allocated, list[str]]:
     """The passes that depend on how many registers each region may use. They leave `lowered` as it is."""
-    arch, frame = options.target.arch, Frame()
+    arch, frame = options.target.arch, Frame(lowered)
     nodes, notes = pipeline_loops(lowered, limits, frame, arch, enabled=options.opt > 1)
     dump(Pass.PIPELINE, nodes)
     add_loop_control(nodes)

@@ -41,6 +41,10 @@ def dumping(passes: Iterable[Pass], write: Callable[[str], object]) -> Iterator[
         _writers.reset(token)
 
 
+def is_dumping() -> bool:
+    return bool(_writers.get({}))
+
+
 def dump(done: Pass, nodes: list[Node], registers: Mapping[Value, int] | None = None) -> None:
     if write := _writers.get({}).get(done):
         text = format_nodes(nodes, scheduled=done in (Pass.SCHEDULE, Pass.ALLOCATE), registers=registers)

@@ -1,4 +1,4 @@
-"""Appending allocated procedures to a Function: their frames, loops, branches and tables."""
+"""Appending allocated procedures to a routine's code: their frames, loops, branches and tables."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hvxdsl.asm import fits
 from hvxdsl.compiler.ir.linear import Value
 from hvxdsl.compiler.ir.nodes import (
+    CALLS,
     VECTOR_BYTES,
     Argument,
     Buffer,
@@ -17,19 +18,21 @@ from hvxdsl.compiler.ir.nodes import (
     Op,
     Procedure,
     Pseudo,
+    Routine,
     form_named,
     layout,
     operations,
 )
-from hvxdsl.compiler.ir.registers import CALLEE_SAVED
+from hvxdsl.compiler.ir.registers import CALLEE_SAVED, SAVE_AREA_BYTES
 from hvxdsl.compiler.packets.resources import item_of
-from hvxdsl.compiler.registers.frame import SAVE_AREA_BYTES, Frame
+from hvxdsl.compiler.passes.cleanup import count_uses
+from hvxdsl.compiler.registers.frame import Frame
 from hvxdsl.compiler.registers.liveness import packets_and_loops
-from hvxdsl.encoders import Function
 from hvxdsl.errors import Location
 from hvxdsl.isa import Instruction, Label
-from hvxdsl.skel import Runtime
 from hvxdsl.skel.abi import BAD_PARAMETER, OK
+from hvxdsl.skel.handle import FORK_JOIN
+from hvxdsl.skel.routines import Draft
 
 _SP, _FP, _LR = 29, 30, 31
 _FIRST_MODIFIER = 6  # m0 is also c6.
@@ -45,17 +48,20 @@ class Allocated:
     frame: Frame
 
 
-def emit_procedures(procedures: Sequence[Allocated], code: Function, runtime: Runtime, *, pack: bool) -> None:
-    labels: dict[Argument, Label] = {each.source: code.label("procedure") for each in procedures}
-    for procedure in procedures:
-        code.bind(labels[procedure.source])
-        _Emitter(procedure, code, runtime, labels, pack).run()
-    tables = [(each, label) for each, label in labels.items() if isinstance(each, Buffer)]
-    if tables:
-        code.align(VECTOR_BYTES)
-    for table, label in tables:
-        code.bind(label)
-        code.data(table.content or b"")
+def emit_procedures(
+    procedures: Sequence[Allocated],
+    draft: Draft,
+    callees: Mapping[Routine, int],
+    *,
+    is_kernel: bool,
+    pack: bool,
+) -> None:
+    """A routine's own procedure, and then its parallel regions, which the pool calls as C functions."""
+    labels: dict[Argument, Label] = {each.source: draft.code.label("procedure") for each in procedures}
+    labels.update((callee, draft.stub(number)) for callee, number in callees.items())
+    for index, procedure in enumerate(procedures):
+        draft.code.bind(labels[procedure.source])
+        _Emitter(procedure, draft, labels, pack, saves=is_kernel or index > 0).run()
 
 
 def _instruction(name: str, *values: int | Label) -> Instruction:
@@ -64,28 +70,20 @@ def _instruction(name: str, *values: int | Label) -> Instruction:
 
 class _Emitter:
     def __init__(
-        self,
-        procedure: Allocated,
-        code: Function,
-        runtime: Runtime,
-        labels: dict[Argument, Label],
-        pack: bool,
+        self, procedure: Allocated, draft: Draft, labels: dict[Argument, Label], pack: bool, saves: bool
     ) -> None:
-        self.procedure, self.code, self.runtime, self.labels, self.pack = (
-            procedure,
-            code,
-            runtime,
-            labels,
-            pack,
-        )
+        self.procedure, self.draft, self.labels, self.pack = procedure, draft, labels, pack
+        self.code = draft.code
         self.registers = procedure.registers
         self.refusal: Label | None = None
         # The last packet waits here, in case a jump or the end of a loop can join it.
         self.waiting: list[tuple[Instruction, Location | None]] = []
         self.written: set[tuple[str, int]] = set()
+        codes = {op.code for op in operations(procedure.nodes)}
         used = {number for value, number in self.registers.items() if value.file == "R"}
-        self.saved = [pair for pair in CALLEE_SAVED[::2] if pair in used or pair + 1 in used]
-        calls = any(op.code is Pseudo.FORK for op in operations(procedure.nodes))
+        used.update(CALLEE_SAVED if Pseudo.CALL in codes else ())
+        self.saved = [pair for pair in CALLEE_SAVED[::2] if saves and (pair in used or pair + 1 in used)]
+        calls = not CALLS.isdisjoint(codes)
         self.has_frame = bool(self.saved) or calls or procedure.frame.size > SAVE_AREA_BYTES
 
     def run(self) -> None:
@@ -189,12 +187,15 @@ class _Emitter:
                 _instruction("J2_jumptpt", self.registers[loop.again], start), loop.again, loop.location, far
             )
         if loop.level is not None or loop.again is not None:
-            self.runtime.note_loop(start, loop.location, loop.iterations)
+            self.draft.note_loop(start, loop.location, loop.iterations)
         self.bind(end)
 
     def barrier(self, op: Op) -> None:
         if op.code is Pseudo.ENTRY:
-            moves = ((self.registers[value], source) for source, value in enumerate(op.results))
+            read = count_uses(self.procedure.nodes)
+            moves = (
+                (self.registers[value], source) for source, value in enumerate(op.results) if read[value]
+            )
             self.packet(
                 *(_instruction("A2_tfr", target, source) for target, source in moves if target != source)
             )
@@ -203,10 +204,19 @@ class _Emitter:
             self.packet(
                 _instruction("J2_jumpf", self.registers[op.value(0)], self.refusal), location=op.location
             )
-        else:
+        elif op.code is Pseudo.CALL:
+            routine, words, _ = op.args
+            assert isinstance(words, int)
+            self.packet(
+                _instruction("A2_addi", 0, _FP, -SAVE_AREA_BYTES - 4 * words),
+                _instruction("A2_tfr", 2, self.registers[op.value(2)]),
+                _instruction("J2_call", self.labels[routine]),
+                location=op.location,
+            )
+        elif op.code is Pseudo.FORK:
             copies = (_instruction("A2_tfr", at, self.registers[op.value(at)]) for at in (1, 2))
             self.packet(_instruction("C4_addipc", 0, self.labels[op.args[0]]), *copies, location=op.location)
-            self.packet(_instruction("J2_call", self.runtime.fork_join), location=op.location)
+            self.packet(_instruction("J2_call", self.draft.stub(FORK_JOIN)), location=op.location)
 
     def instruction(self, op: Op) -> Instruction:
         shape = layout(op.form)
@@ -223,7 +233,6 @@ class _Emitter:
             elif isinstance(item, int):
                 values.append(operand.wrap(item) if operand.extendable else item)
             else:
-                if item not in self.labels:
-                    self.labels[item] = self.code.label("table")
-                values.append(self.labels[item])
+                assert isinstance(item, Buffer) and item.content is not None
+                values.append(self.draft.table(item.content))
         return Instruction(op.fused or op.form, tuple(values))

@@ -1,6 +1,7 @@
 """The stored form of a signature: a magic word, a version, two checksums, then JSON.
 
 A reader ignores keys that it does not know, so a release may add some without a new version.
+Version 1 described one kernel, whose workspace was an input, and is read as a library of one method.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ import struct
 import zlib
 from typing import Any
 
-from hvxdsl.elf.signature import Loop, ParameterValue, Signature, TensorSpec, Variant
+from hvxdsl.elf import formulas
+from hvxdsl.elf.signature import Loop, Method, ParameterValue, Routine, Signature, TensorSpec, Variant
+from hvxdsl.elf.weights import WeightsSpec
 from hvxdsl.errors import HvxError, Location
 
 SECTION = ".hvxdsl.signature"
-VERSION = 1
+VERSION = 2
 _MAGIC = b"HVXS"
 _HEADER = struct.Struct("<4sIII")
 
@@ -24,11 +27,13 @@ _HEADER = struct.Struct("<4sIII")
 def encode_record(signature: Signature, code: bytes) -> bytes:
     files: dict[str, int] = {}
 
-    def stored(place: Location | None) -> tuple[int, int] | None:
+    def stored(place: Location | None) -> list[int] | None:
+        """The file and line of each call in its chain."""
         if place is None:
             return None
         # Base names keep the bytes the same wherever the source lies.
-        return files.setdefault(os.path.basename(place.file), len(files)), place.line
+        pairs = ((files.setdefault(os.path.basename(at.file), len(files)), at.line) for at in place.chain())
+        return [number for pair in pairs for number in pair]
 
     fields = dataclasses.asdict(dataclasses.replace(signature, lines=(), loops=()))
     fields["lines"] = [(offset, stored(place)) for offset, place in signature.lines]
@@ -46,29 +51,48 @@ def decode_record(record: bytes, code: bytes) -> Signature:
     text = record[_HEADER.size :]
     if magic == _MAGIC and version > VERSION:
         raise HvxError(f"its signature record has version {version}, which needs a newer hvxdsl")
-    if (magic, version, text_checksum) != (_MAGIC, VERSION, zlib.crc32(text)):
+    if not version or (magic, text_checksum) != (_MAGIC, zlib.crc32(text)):
         raise damaged
     if code_checksum != zlib.crc32(code):
         raise HvxError("its code is damaged: it differs from the checksum made when it was built")
     try:
-        return _signature(json.loads(text))
+        fields = json.loads(text)
+        return _signature(_from_version_1(fields) if version == 1 else fields)
     except (HvxError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise damaged from None
 
 
-def _signature(fields: Any) -> Signature:
-    def location(place: Any) -> Location:
-        return Location(str(fields["files"][place[0]]), int(place[1]))
+def _from_version_1(fields: Any) -> Any:
+    for variant in fields["variants"]:
+        variant.update(dims=[], computed=[], workspace_is_input=True)
+        for tensor in variant["inputs"] + variant["outputs"]:
+            tensor.update(formulas=None, computed=None)
+    method = {"name": fields["name"], "number": 2, "variants": fields["variants"]}
+    return {**fields, "methods": [method], "state_bytes": 0, "weights": None, "routines": []}
 
+
+def _signature(fields: Any) -> Signature:
+    def location(chain: Any) -> Location:
+        file, line, *callers = chain
+        return Location(str(fields["files"][file]), int(line), None, location(callers) if callers else None)
+
+    weights = fields["weights"]
     return Signature(
         name=fields["name"],
-        variants=tuple(_variant(variant) for variant in fields["variants"]),
+        methods=tuple(
+            Method(each["name"], int(each["number"]), tuple(map(_variant, each["variants"])))
+            for each in fields["methods"]
+        ),
         parameters={name: _parameter(value) for name, value in fields["parameters"].items()},
         arch=int(fields["arch"]),
         ieee_fp=bool(fields["ieee_fp"]),
         threads=int(fields["threads"]),
         power=fields["power"],
         convention=str(fields["convention"]),
+        state_bytes=int(fields["state_bytes"]),
+        weights=weights
+        and WeightsSpec(int(weights["nbytes"]), int(weights["crc32"]), str(weights["digest"])),
+        routines=tuple(Routine(int(each["offset"]), str(each["name"])) for each in fields["routines"]),
         lines=tuple((int(offset), location(place)) for offset, place in fields["lines"]),
         loops=tuple(
             Loop(int(offset), location(place) if place else None, int(iterations))
@@ -88,7 +112,14 @@ def _variant(fields: Any) -> Variant:
         outputs=tuple(map(_tensor, fields["outputs"])),
         workspace_bytes=int(fields["workspace_bytes"]),
         mask=fields["mask"],
+        dims=tuple(map(_dim, fields["dims"])),
+        computed=tuple(map(_dim, fields["computed"])),
+        workspace_is_input=bool(fields["workspace_is_input"]),
     )
+
+
+def _dim(fields: Any) -> formulas.Dim:
+    return formulas.Dim(str(fields["name"]), int(fields["least"]), int(fields["most"]))
 
 
 def _tensor(fields: Any) -> TensorSpec:
@@ -99,6 +130,8 @@ def _tensor(fields: Any) -> TensorSpec:
         layout=fields["layout"],
         valid=_pair(fields["valid"]),
         limits=_pair(fields["limits"]),
+        formulas=fields["formulas"] and tuple(map(formulas.from_json, fields["formulas"])),
+        computed=fields["computed"] and tuple(fields["computed"]),
     )
 
 

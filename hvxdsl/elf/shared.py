@@ -71,6 +71,11 @@ class SharedObject:
     def read(cls, path: str | os.PathLike[str]) -> SharedObject:
         return cls(read_file(path), os.fspath(path))
 
+    @property
+    def arch(self) -> int:
+        """The version in e_flags, whose hex digits are to be read as decimal."""
+        return 10 * (self.content[36] >> 4) + (self.content[36] & 15)
+
     @cached_property
     def signature(self) -> Signature | None:
         """None for a library that hvxdsl did not emit."""

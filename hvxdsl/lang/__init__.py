@@ -3,6 +3,7 @@
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.masks import Mask
 from hvxdsl.lang.permutations import deinterleave_all, interleave_all, lane, lookup, permute, transpose
+from hvxdsl.lang.routines import function
 from hvxdsl.lang.tensors import Tensor
 from hvxdsl.lang.types import DType, f16, f32, i8, i16, i32, qf16, qf32, u8, u16, u32
 from hvxdsl.lang.values.functions import (
@@ -71,6 +72,7 @@ __all__ = [
     "f16",
     "f32",
     "fractional_multiply",
+    "function",
     "i8",
     "i16",
     "i32",

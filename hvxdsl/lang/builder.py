@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import builtins
-import numbers
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar, overload
+from collections.abc import Hashable
+from typing import Any, Literal, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
-from hvxdsl.compiler.ir.writer import Writer
-from hvxdsl.elf.signature import TensorSpec
-from hvxdsl.errors import user_location
 from hvxdsl.lang.control import Branch, Range
+from hvxdsl.lang.declarations import Declarations
 from hvxdsl.lang.instructions import Instructions
-from hvxdsl.lang.interface import Interface
-from hvxdsl.lang.masks import Mask
 from hvxdsl.lang.math import reciprocal
-from hvxdsl.lang.tensors import Index, Storage, Tensor, checked_shape, dense_strides, valid_lanes
+from hvxdsl.lang.sizes import scaled
+from hvxdsl.lang.tensors import Index, Tensor, valid_lanes
 from hvxdsl.lang.tracing.recorder import Recorder, mistake
-from hvxdsl.lang.types import DTYPES, DType, f32, i32, integer_limits, integer_type, u32
+from hvxdsl.lang.types import DType, i32, integer_type
 from hvxdsl.lang.values import vector_ops
 from hvxdsl.lang.values.conversions import convert
 from hvxdsl.lang.values.numeric import (
@@ -31,7 +26,6 @@ from hvxdsl.lang.values.numeric import (
     Scalar,
     Vector,
     check_dtype,
-    constant_bits,
     describe,
     index_of,
     vector_of,
@@ -40,14 +34,11 @@ from hvxdsl.lang.values.truth import Condition, OpenPredicate, Predicate, consta
 from hvxdsl.lang.values.variables import PairVar, ScalarVar, Variable, VectorVar
 from hvxdsl.skel import Options
 
-Kind = TypeVar("Kind", bound=Tensor)
-
-MOST_TABLE_BYTES = 4 << 20
 # Each field of an l2fetch descriptor has 16 bits.
 _LARGEST_FETCH = 0xFFFF
 
 
-class Builder:
+class Builder(Declarations):
     """Declares a kernel's tensors, and records its loops and branches."""
 
     # `astype` and `/` are written in the language themselves, so values reach them through their builder.
@@ -55,136 +46,11 @@ class Builder:
     _reciprocal = staticmethod(reciprocal)
 
     def __init__(self, options: Options) -> None:
+        super().__init__(Recorder(self, options.target), options.threads)
         self.target = options.target
-        self.threads = options.threads
-        self._recorder = Recorder(self, options.target)
-        self._interface = Interface(options.threads)
-        self._preamble = Writer()  # Loads and checks the run-time scalars before anything is stored.
+        self._recordings: dict[Hashable, Any] = {}  # Of routines, by their fingerprints.
+        self._kept: list[object] = []
         self.op = Instructions(self._recorder)
-
-    def _tensor(self, kind: type[Kind], storage: Storage, spec: TensorSpec) -> Kind:
-        strides = dense_strides(spec.stored_shape)
-        tensor = kind(
-            self._recorder, storage, DTYPES[spec.dtype], spec.shape, strides, spec.stride, Linear(0)
-        )
-        tensor._scope = self._recorder.scopes[0]
-        return tensor
-
-    def input(self, name: str, dtype: DType, shape: Sequence[int], layout: str = "padded") -> Tensor:
-        """A tensor that the caller passes. Unless it is "dense", its last axis is padded to 128 bytes."""
-        spec = TensorSpec(name, check_dtype(dtype).name, checked_shape(shape), layout)
-        return self._tensor(Tensor, self._interface.declare(spec, "input"), spec)
-
-    def output(
-        self,
-        name: str,
-        dtype: DType,
-        shape: Sequence[int],
-        layout: str = "padded",
-        valid: Callable[[int], int] | None = None,
-    ) -> Tensor:
-        """A tensor that the kernel writes. `valid` gives its valid frames from the mask's."""
-        rule = None
-        if valid is not None:
-            lengths = [valid(n) for n in (1, 2, 3, 1001)] if callable(valid) else [0.0]
-            scale = (
-                lengths[1] - lengths[0] if all(isinstance(each, numbers.Integral) for each in lengths) else -1
-            )
-            if scale < 0 or lengths[2:] != [lengths[0] + 2 * scale, lengths[0] + 1000 * scale]:
-                raise mistake("valid must map n to scale * n + offset in integers, as lambda n: 2 * n does")
-            rule = (int(scale), int(lengths[0] - scale))
-        spec = TensorSpec(name, check_dtype(dtype).name, checked_shape(shape), layout, rule)
-        return self._tensor(Tensor, self._interface.declare(spec, "output"), spec)
-
-    def scratch(
-        self, dtype: DType, shape: Sequence[int], layout: str = "padded", per_thread: bool = False
-    ) -> Tensor:
-        """Working memory, which starts undefined. With `per_thread`, each thread has its own."""
-        spec = TensorSpec("scratch", check_dtype(dtype).name, checked_shape(shape), layout)
-        return self._tensor(
-            Tensor, Storage(self._interface.reserve(spec.nbytes, per_thread), "scratch"), spec
-        )
-
-    def table(self, values: ArrayLike, dtype: DType | None = None) -> Tensor:
-        """A constant tensor. Without a type it takes the array's, or else f32 or i32."""
-        array = np.asarray(values)
-        if array.dtype.kind not in "biuf":
-            raise mistake(f"a table holds numbers, not {array.dtype}")
-        own = next((each for each in DTYPES.values() if each.numpy == array.dtype.newbyteorder("<")), None)
-        dtype = check_dtype(dtype or own or (f32 if array.dtype.kind == "f" else i32))
-        spec = TensorSpec("table", dtype.name, checked_shape(array.shape))
-        if spec.nbytes > MOST_TABLE_BYTES:
-            raise mistake(
-                f"this table takes {spec.nbytes:,} bytes, but may take {MOST_TABLE_BYTES:,}",
-                "Pass it as an input.",
-            )
-        finite = array[np.isfinite(array)] if dtype.is_float else array
-        for extreme in (finite.min(), finite.max()) if finite.size else ():
-            constant_bits(dtype, extreme.item())
-        stored = np.zeros(spec.stored_shape, dtype.numpy)
-        stored[..., : array.shape[-1]] = array
-        return self._tensor(Tensor, self._interface.table(stored.tobytes()), spec)
-
-    def scalar(
-        self, name: str, dtype: DType, minimum: int | None = None, maximum: int | None = None
-    ) -> Scalar:
-        """A run-time argument. The call returns 14 if an integer lies outside its limits."""
-        check_dtype(dtype)
-        limits = None
-        if minimum is not None or maximum is not None:
-            if not dtype.is_integer:
-                raise mistake(f"only integers can have limits, but {name} is {dtype}")
-            low, high = (
-                own if given is None else given
-                for given, own in zip((minimum, maximum), integer_limits(dtype), strict=True)
-            )
-            for limit in (low, high):
-                constant_bits(dtype, limit)
-            if low > high:
-                raise mistake(f"the limits of {name} are {low}..{high}, which is empty")
-            limits = (int(low), int(high))
-        buffer = self._interface.declare(
-            TensorSpec(name, dtype.name, (), "dense", limits=limits), "input"
-        ).buffer
-        writer = self._preamble
-        writer.location = user_location()
-        loaded = Value("R", *integer_limits(dtype)) if dtype.is_integer and dtype.size < 4 else Value("R")
-        access = Access(buffer, Linear(0), dtype.size, signed=dtype.is_integer and dtype.is_signed)
-        value = Linear.of(writer.add(Op(Pseudo.LOAD, (loaded,), (), writer.location, access))[0])
-        if limits is not None:
-            outside = writer.apply("C2_cmpgtu", value - limits[0], Linear(limits[1] - limits[0]))
-            writer.add(Op(Pseudo.REQUIRE, (), (writer.apply("C2_not", outside),), writer.location))
-            if dtype is not u32 or limits[1] < 1 << 31:
-                value = writer.scalar("A2_tfr", value, low=limits[0], high=limits[1])
-        scalar = Scalar(self._recorder, dtype, [value])
-        scalar._scope = self._recorder.scopes[0]
-        return scalar
-
-    def mask(self, name: str, over: Tensor) -> Mask:
-        """An input that marks the valid frames of the last axis of `over`."""
-        interface = self._interface
-        if (
-            not isinstance(over, Tensor)
-            or over._storage.role != "input"
-            or over.shape != interface.specs[over.name].shape
-        ):
-            raise mistake(f"a mask must be over a whole input, not {describe(over)}")
-        if interface.mask is not None:
-            raise mistake(f"a kernel has one mask, and this one has {interface.mask} already")
-        spec = TensorSpec(name, f32.name, over.shape[-1:])
-        storage, interface.mask = interface.declare(spec, "input"), name
-        interface.follow_mask(over.name)
-        return self._tensor(Mask, storage, spec)
-
-    def geometry(self, *values: int) -> None:
-        """The numbers that a caller must repeat. By default, the first input's shape, reversed."""
-        if not values or not all(
-            isinstance(each, numbers.Integral) and 0 <= each < 1 << 32 for each in values
-        ):
-            raise mistake(
-                f"the geometry is {values!r}, but must be one or more unsigned 32-bit Python integers"
-            )
-        self._interface.geometry = tuple(map(int, values))
 
     def range(self, *bounds: Index, peel: bool = True) -> Range:
         """A loop on the DSP, with the arguments of Python's range."""
@@ -253,16 +119,16 @@ class Builder:
         """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""
         if not isinstance(tensor, Tensor):
             raise mistake(f"k.prefetch needs a tensor, but got {describe(tensor)}")
-        size, recorder = tensor.dtype.size, self._recorder
+        size, recorder, storage = tensor.dtype.size, self._recorder, tensor._storage
         address = tensor._offset(())
-        for index, stride in zip(tensor._all(indices), tensor.strides, strict=True):
-            address += index_of(index) * (stride * size)
+        for index, stride in zip(tensor._all(indices), tensor._steps, strict=True):
+            address += scaled(recorder, index_of(index), stride * size)
         width = index_of(count, "the count") * size
         if width.known is not None and not 0 < width.known <= _LARGEST_FETCH:
             raise mistake(f"l2fetch takes 1..{_LARGEST_FETCH} bytes of a row, but this is {width.known}")
-        step = tensor.strides[-2] * size if len(tensor.shape) > 1 else 0
-        is_block = 0 < step <= _LARGEST_FETCH
-        most = _LARGEST_FETCH if is_block else 64 if step else 1
+        step = tensor._steps[-2] * size if len(tensor._steps) > 1 else Linear(0)
+        is_block = step.bounds[0] > 0 and step.bounds[1] <= _LARGEST_FETCH
+        most = _LARGEST_FETCH if is_block else 1 if step.known == 0 else 64
         if is_block and isinstance(rows, Scalar):
             height, fetches = recorder.clamp(index_of(rows, "rows"), 1, _LARGEST_FETCH), 1
         elif isinstance(rows, int) and 1 <= rows <= most:
@@ -276,7 +142,10 @@ class Builder:
         # A zero field would cancel the fetches that are under way.
         low = recorder.clamp(width, 1, _LARGEST_FETCH) * (1 << 16) + height
         for row in builtins.range(fetches):
-            access = Access(tensor._storage.buffer, address + row * step, 1)
-            recorder.add(
-                Op(Pseudo.PREFETCH, (), (low, Linear(step if is_block else _LARGEST_FETCH)), None, access)
+            access = Access(storage.buffer, address + step * row, 1)
+            words = (
+                low,
+                step if is_block else Linear(_LARGEST_FETCH),
+                storage.end or Linear(storage.buffer.size),
             )
+            recorder.add(Op(Pseudo.PREFETCH, (), words, None, access))

@@ -9,7 +9,7 @@ from types import TracebackType
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Kind, Loop
-from hvxdsl.errors import Location, user_location
+from hvxdsl.errors import Location, loop_location, user_location
 from hvxdsl.lang.tensors import Index
 from hvxdsl.lang.tracing.bytecode import current_operation
 from hvxdsl.lang.tracing.rebinding import Watch
@@ -54,7 +54,7 @@ class Range:
             )
             trips = recorder.maximum(rounded, Linear(0))
         self._trips = Scalar(recorder, i32, [trips])
-        self._location = user_location()
+        self._location = loop_location()
 
     def __iter__(self) -> Iterator[Scalar]:
         if current_operation(sys._getframe(1)) not in ("GET_ITER", "GET_YIELD_FROM_ITER"):

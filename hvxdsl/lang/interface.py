@@ -1,63 +1,72 @@
-"""What a kernel declares: its tensors, its workspace and its geometry."""
+"""What a kernel declares: its tensors, its sizes and its geometry; and the checks of a call against them."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer
-from hvxdsl.elf.signature import MAX_BUFFER_BYTES, TensorSpec, Variant
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import Access, Buffer, Home, Node, Op, Pseudo, form_named
+from hvxdsl.compiler.ir.writer import Writer
+from hvxdsl.elf.formulas import Dim
+from hvxdsl.elf.signature import TensorSpec, Variant, check_name
 from hvxdsl.errors import HvxError, Location, user_location
+from hvxdsl.lang.sizes import dense_strides, record_formula, rounded_up
 from hvxdsl.lang.tensors import Storage
 from hvxdsl.lang.tracing.recorder import mistake
+from hvxdsl.lang.types import DTYPES
+from hvxdsl.skel.abi import ARGUMENT_BYTES
 
 
-def whole_vectors(size: int) -> int:
-    return size + -size % VECTOR_BYTES
+@dataclass(frozen=True)
+class State:
+    """A tensor that lasts as long as a handle. A library's kernels share it by name."""
+
+    spec: TensorSpec
+    storage: Storage
+    location: Location | None
+
+
+def require_within(writer: Writer, value: Linear, low: int, high: Linear) -> None:
+    """The call returns 14 unless low <= value <= high."""
+    outside = writer.apply("C2_cmpgtu", value - low, high - low)
+    writer.add(Op(Pseudo.REQUIRE, (), (writer.apply("C2_not", outside),), writer.location))
 
 
 class Interface:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self) -> None:
         self.specs: dict[str, TensorSpec] = {}
         self.storages: dict[str, Storage] = {}
         self.locations: dict[str, Location | None] = {}
-        self.workspace: list[Buffer] = []
-        self.workspace_bytes = 0
-        self.tables: dict[bytes, Storage] = {}
+        self.dims: dict[Dim, Value] = {}
+        self.computed: dict[Dim, Linear] = {}
+        self.sizes = Buffer("sizes", 0, writable=True)  # Where the computed ones are reported.
+        self.states: dict[str, State] = {}
+        self.weights: dict[Buffer, bytes] = {}
         self.geometry: tuple[int, ...] | None = None
         self.mask: str | None = None
 
-    def declare(self, spec: TensorSpec, role: str) -> Storage:
-        if spec.name in self.specs:
-            raise mistake(f"the name {spec.name} is already declared, at {self.locations[spec.name]}")
-        self.specs[spec.name], self.locations[spec.name] = spec, user_location()
-        self.storages[spec.name] = Storage(Buffer(spec.name, spec.nbytes, writable=role == "output"), role)
-        return self.storages[spec.name]
+    def claim(self, name: str) -> None:
+        check_name("tensor or size", name)
+        if name in self.locations:
+            raise mistake(f"the name {name} is already declared, at {self.locations[name]}")
+        self.locations[name] = user_location()
+
+    def declare(self, spec: TensorSpec, storage: Storage) -> None:
+        self.claim(spec.name)
+        self.specs[spec.name], self.storages[spec.name] = spec, storage
+
+    @property
+    def given_sizes(self) -> dict[str, Linear]:
+        return {dim.name: Linear.of(value) for dim, value in self.dims.items()}
 
     def follow_mask(self, name: str) -> None:
         self.specs[name] = replace(self.specs[name], valid=(1, 0))
-
-    def reserve(self, size: int, per_thread: bool = False) -> Buffer:
-        buffer = Buffer(
-            "scratch", whole_vectors(size), writable=True, offset=self.workspace_bytes, per_thread=per_thread
-        )
-        self.workspace.append(buffer)
-        self.workspace_bytes += buffer.size * (self.threads if per_thread else 1)
-        if self.workspace_bytes > MAX_BUFFER_BYTES:
-            raise mistake(f"the workspace takes {self.workspace_bytes:,} bytes, but must be under 2 GiB")
-        return buffer
-
-    def table(self, content: bytes) -> Storage:
-        content = content.ljust(whole_vectors(len(content)), b"\0")
-        return self.tables.setdefault(
-            content, Storage(Buffer("table", len(content), False, content=content), "table")
-        )
 
     def with_role(self, role: str) -> tuple[TensorSpec, ...]:
         return tuple(spec for name, spec in self.specs.items() if self.storages[name].role == role)
 
     def check_outputs(self, kernel: Location | None) -> None:
-        if not self.with_role("output"):
+        if not self.with_role("output") and not any(each.storage.is_written for each in self.states.values()):
             raise HvxError("this kernel has no output", location=kernel, hint="Declare one with k.output.")
         for spec in self.with_role("output"):
             if not self.storages[spec.name].is_written:
@@ -68,14 +77,37 @@ class Interface:
                     location=self.locations[spec.name],
                 )
 
-    def variant(self) -> Variant:
-        """The buffers of a call. It also tells each Buffer its place among them."""
+    def variant(self, workspace_bytes: int) -> Variant:
         inputs, outputs = self.with_role("input"), self.with_role("output")
-        first = next((spec for spec in inputs if spec.shape), outputs[0])
-        geometry = first.shape[::-1] if self.geometry is None else self.geometry
-        variant = Variant(geometry, inputs, outputs, self.workspace_bytes, self.mask)
-        for name, storage in self.storages.items():
-            storage.buffer.argument = variant.buffer_index(name)
-        for buffer in self.workspace:
-            buffer.argument = variant.workspace_index
-        return variant
+        first = next((spec.shape for spec in (*inputs, *outputs) if spec.shape), ())
+        geometry = first[::-1] if self.geometry is None else self.geometry
+        return Variant(
+            geometry, inputs, outputs, workspace_bytes, self.mask, (*self.dims,), (*self.computed,)
+        )
+
+    def homes(self, variant: Variant) -> dict[Buffer, Home]:
+        places = {storage.buffer: variant.buffer_index(name) for name, storage in self.storages.items()}
+        places[self.sizes] = len(variant.buffers) - 1
+        return {buffer: Home(index * ARGUMENT_BYTES) for buffer, index in places.items()}
+
+    def size_checks(self, variant: Variant, geometry: Buffer) -> list[Node]:
+        """Reads the caller's sizes, and checks them and the length of every tensor that follows from them."""
+        writer = Writer()
+        for index, (dim, value) in enumerate(self.dims.items(), len(variant.geometry)):
+            writer.location, given = self.locations[dim.name], Value("R")
+            writer.add(Op(Pseudo.LOAD, (given,), (), writer.location, Access(geometry, Linear(4 * index), 4)))
+            require_within(writer, Linear.of(given), dim.least, Linear(dim.most))
+            writer.add(Op(form_named("A2_tfr"), (value,), (Linear.of(given),), writer.location))
+        for spec in variant.tensors:
+            if spec.formulas is None:
+                continue
+            writer.location, dtype, length = self.locations[spec.name], DTYPES[spec.dtype], Value("R")
+            *rows, last = sizes = [record_formula(writer, each, self.given_sizes) for each in spec.formulas]
+            for size, most in zip(sizes, spec.shape, strict=True):
+                if size.bounds[0] < 0:
+                    require_within(writer, size, 0, Linear(most))
+            stored = [*rows, last if spec.layout == "dense" else rounded_up(writer, last, dtype.lanes)]
+            offset = variant.buffer_index(spec.name) * ARGUMENT_BYTES + 4
+            writer.add(Op(Pseudo.ARGUMENT, (length,), (offset,), writer.location))
+            require_within(writer, dense_strides(writer, stored)[0] * dtype.size, 0, Linear.of(length))
+        return writer.nodes

@@ -1,11 +1,11 @@
-"""The `kernel` decorator, and the object that it makes of a function."""
+"""The `kernel` decorator, the object that it makes of a function, and libraries of several."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
@@ -13,7 +13,8 @@ from hvxdsl.elf.signature import Variant, check_name
 from hvxdsl.errors import HvxError, user_location
 from hvxdsl.isa import Target
 from hvxdsl.lang.parameters import Parameters
-from hvxdsl.skel import Library, Options, link
+from hvxdsl.skel import Library, Options
+from hvxdsl.skel.library import MOST_METHODS
 
 MAX_CAPACITIES = 32
 
@@ -59,12 +60,7 @@ class Kernel:
 
     def build(self, /, **parameters: Any) -> Library:
         """Compile the kernel. Several values of `frames` give one library with several capacities."""
-        from hvxdsl.lang.trace import compile_kernel
-
-        options = self._options(parameters)
-        values = self.parameters.bind(parameters)
-        bodies = [compile_kernel(self.function, one, options) for one in each_capacity(values)]
-        return link(self.name, bodies, options, values)
+        return _build(self.name, [self], parameters, is_lone_kernel=True)
 
     def renamed(self, name: str) -> Kernel:
         """The same kernel with other symbols, so that one application can hold several builds of it."""
@@ -75,10 +71,12 @@ class Kernel:
 
     def declarations(self, /, **parameters: Any) -> Variant:
         """The tensors of the largest capacity, without compiling."""
-        from hvxdsl.lang.trace import declare_kernel
+        from hvxdsl.lang.trace import record
 
-        options = self._options(parameters)
-        return declare_kernel(self.function, each_capacity(self.parameters.bind(parameters))[-1], options)
+        options = _options([self], parameters)
+        return record(
+            self.name, self.function, each_capacity(self.parameters.bind(parameters))[-1], options
+        ).variant
 
     @overload
     def reference(self, function: Hook, /) -> Hook: ...
@@ -111,21 +109,66 @@ class Kernel:
         raise HvxError(
             f"{self.name} is a kernel, which runs on the DSP and cannot be called",
             location=user_location(),
-            hint=f"Run it with hx.load({self.name}.build()), or share code through plain functions.",
+            hint=f"Run it with hx.load({self.name}.build()), or share code through an @hx.function.",
         )
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
 
-    def _options(self, parameters: dict[str, Any]) -> Options:
-        """Takes the reserved names out of `parameters`."""
-        target = parameters.pop("target", None) or Target()
-        if not isinstance(target, Target):
-            target = Target.parse(str(target))
-        if self.needs_ieee_fp:
-            target = Target(target.arch, ieee_fp=True)
-        reserved = {name: parameters.pop(name) for name in ("threads", "power", "opt") if name in parameters}
-        return Options(target, convention=self.convention, **reserved)
+
+def library(name: str, kernels: Iterable[Kernel], /, **parameters: Any) -> Library:
+    """Build one library in which each kernel is a method. A parameter goes to each kernel that has it."""
+    check_name("library", name)
+    methods = list(kernels) if isinstance(kernels, Iterable) else []
+    if not 1 <= len(methods) <= MOST_METHODS or not all(isinstance(each, Kernel) for each in methods):
+        raise HvxError(
+            f"a library is a list of 1 to {MOST_METHODS} functions marked @hx.kernel",
+            location=user_location(),
+        )
+    names = [each.name for each in methods]
+    if twice := [each for each in names if names.count(each) > 1]:
+        raise HvxError(
+            f"{name} has two methods named {twice[0]}", location=user_location(), hint="Use kernel.renamed."
+        )
+    if foreign := [each for each in methods if each.convention != "standard"]:
+        raise HvxError(f"{foreign[0].name} has a calling convention of its own, so it must be built alone")
+    return _build(name, methods, parameters, is_lone_kernel=False)
+
+
+def takers(kernels: Sequence[Kernel], parameter: str) -> Sequence[Kernel]:
+    """The kernels that have a parameter; or if none has, one that will say so."""
+    return [each for each in kernels if parameter in each.parameters.names] or kernels[:1]
+
+
+def _build(
+    name: str, kernels: Sequence[Kernel], parameters: dict[str, Any], *, is_lone_kernel: bool
+) -> Library:
+    from hvxdsl.lang.trace import link, record
+
+    options = _options(kernels, parameters)
+    values = {
+        each: each.parameters.bind(
+            {key: value for key, value in parameters.items() if each in takers(kernels, key)}
+        )
+        for each in kernels
+    }
+    methods = {
+        each.name: [record(each.name, each.function, one, options) for one in each_capacity(values[each])]
+        for each in kernels
+    }
+    merged = {key: value for each in reversed(kernels) for key, value in values[each].items()}
+    return link(name, methods, options, merged, is_lone_kernel=is_lone_kernel)
+
+
+def _options(kernels: Sequence[Kernel], parameters: dict[str, Any]) -> Options:
+    """Takes the reserved names out of `parameters`."""
+    target = parameters.pop("target", None) or Target()
+    if not isinstance(target, Target):
+        target = Target.parse(str(target))
+    if any(each.needs_ieee_fp for each in kernels):
+        target = Target(target.arch, ieee_fp=True)
+    reserved = {name: parameters.pop(name) for name in ("threads", "power", "opt") if name in parameters}
+    return Options(target, convention=kernels[0].convention, **reserved)
 
 
 def each_capacity(values: Mapping[str, Any]) -> list[dict[str, Any]]:

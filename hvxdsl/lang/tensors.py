@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
+from hvxdsl.lang.sizes import Shape, checked_shape, dense_strides, is_size, largest, linear_size, scaled
 from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake
-from hvxdsl.lang.types import DType, integer_limits
+from hvxdsl.lang.types import DType, i32, integer_limits
 from hvxdsl.lang.values.lanes import interleave, shift_lanes
 from hvxdsl.lang.values.numeric import (
     Operand,
@@ -36,19 +35,16 @@ class Storage:
     """The memory that a tensor and its views share."""
 
     buffer: Buffer
-    role: str  # "input", "output", "scratch" or "table"
+    role: str  # "input", "output", "scratch", "table", "weights", "state" or a routine's "parameter"
+    end: Linear | None = None  # Its length in bytes, if that is known only at run time.
+    is_ragged: bool = False  # It may end inside a vector, the rest of which cannot be read.
     is_written: bool = False
 
-
-def checked_shape(shape: object) -> tuple[int, ...]:
-    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    if not sizes or not all(isinstance(size, numbers.Integral) and int(size) > 0 for size in sizes):
-        raise mistake(f"the shape is {shape!r}, but must be one or more positive Python integers")
-    return tuple(map(int, sizes))
-
-
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    def note_store(self, subject: str) -> None:
+        if not self.buffer.writable:
+            noun = {"input": "an input", "table": "a table"}.get(self.role, self.role)
+            raise mistake(f"{subject} is {noun}, so is read-only", "Write to a k.output or a k.scratch.")
+        self.is_written = True
 
 
 def valid_lanes(recorder: Recorder, guard: Guard) -> Value:
@@ -63,22 +59,59 @@ class Tensor(Traced):
         recorder: Recorder,
         storage: Storage,
         dtype: DType,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...],
-        row_capacity: int,
+        sizes: tuple[Linear, ...],
+        steps: tuple[Linear, ...],
+        row_capacity: Linear,
         start: Linear,
     ) -> None:
         super().__init__(recorder, [start])
-        self.dtype, self.shape, self.strides = dtype, shape, strides
-        self._storage = storage
+        self.dtype = dtype
+        self._storage, self._sizes, self._steps = storage, sizes, steps
         self._row_capacity = row_capacity  # The last axis with its padding.
+
+    def _spelt(self, sizes: Sequence[Linear]) -> tuple[Any, ...]:
+        spelt = tuple(Scalar(self._recorder, i32, [each]) if each.terms else each.constant for each in sizes)
+        for each in spelt:
+            if isinstance(each, Scalar):
+                each._scope = self._scope
+        return spelt
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Each size is an integer, or a scalar if it is known only at run time."""
+        return self._spelt(self._sizes)
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        return self._spelt(self._steps)
+
+    @property
+    def max_shape(self) -> tuple[int, ...]:
+        """The largest that each size can be."""
+        return largest(self._sizes)
+
+    @property
+    def _is_static(self) -> bool:
+        return not any(each.terms for each in (*self._sizes, *self._steps))
+
+    def _span(self) -> tuple[Linear, int]:
+        """The first byte that it may hold, and the most bytes from there, padding included."""
+        counts = largest((*self._sizes[:-1], self._row_capacity))
+        ends = [
+            [(count - 1) * end for end in step.bounds]
+            for count, step in zip(counts, self._steps, strict=True)
+        ]
+        before, after = sum(min(0, *each) for each in ends), sum(max(0, *each) for each in ends)
+        length = min((after - before + 1) * self.dtype.size, self._storage.buffer.size)
+        return self._offset(()) + before * self.dtype.size, length
 
     @property
     def name(self) -> str:
         return self._storage.buffer.name
 
     def __repr__(self) -> str:
-        return f"the tensor {self.name}, {self.dtype} {list(self.shape)}"
+        sizes = ", ".join(f"{'up to ' * bool(each.terms)}{each.bounds[1]}" for each in self._sizes)
+        return f"the tensor {self.name}, {self.dtype} [{sizes}]"
 
     def __iter__(self) -> Any:
         raise mistake(f"Python cannot iterate over {self!r}", "Loop with k.range, and index it.")
@@ -112,13 +145,13 @@ class Tensor(Traced):
         assert isinstance(address, Linear)
         for axis, index in enumerate(indices):
             value = index_of(index)
-            self._check_range(index, value, self.shape[axis], f"index {axis}")
-            address += value * (self.strides[axis] * self.dtype.size)
+            self._check_range(index, value, self._sizes[axis].bounds[1], f"index {axis}")
+            address += scaled(self._recorder, value, self._steps[axis] * self.dtype.size)
         return address
 
     def _all(self, indices: object) -> tuple[object, ...]:
         given = indices if isinstance(indices, tuple) else (indices,)
-        if len(given) != len(self.shape):
+        if len(given) != len(self._sizes):
             raise mistake(
                 f"{self!r}, takes {len(self.shape)} indices, but got {len(given)}",
                 "x.at(i) fixes leading indices.",
@@ -128,7 +161,7 @@ class Tensor(Traced):
     def _row(self, indices: object) -> tuple[Linear, object, Linear]:
         """The address of the row, and the last index as given and as an expression."""
         *leading, last = self._all(indices)
-        if self.strides[-1] != 1:
+        if self._steps[-1].known != 1:
             raise mistake(
                 f"a vector needs adjacent elements, but the last stride of this view is {self.strides[-1]}"
             )
@@ -139,10 +172,11 @@ class Tensor(Traced):
         result = Value("V")
         if size < VECTOR_BYTES:
             result = Value("R", *integer_limits(dtype)) if dtype.is_integer and size < 4 else Value("R")
-        elif self._storage.role == "output" and buffer.size % VECTOR_BYTES:
-            if buffer.size < VECTOR_BYTES:
+        elif self._storage.is_ragged:
+            if (buffer.size if buffer.least is None else buffer.least) < VECTOR_BYTES:
                 raise mistake(
-                    f"{self.name} is a dense output of under 128 bytes, so it cannot be read as a vector"
+                    f"{self.name} is a dense output that may be under 128 bytes, "
+                    "so it cannot be read as a vector"
                 )
             # An aligned load would run past the buffer's end.
             aligned = False
@@ -153,33 +187,33 @@ class Tensor(Traced):
         self, address: Linear, size: int, *args: Argument, aligned: bool = True, guard: Guard | None = None
     ) -> None:
         storage, recorder = self._storage, self._recorder
-        if not storage.buffer.writable:
-            raise mistake(
-                f"{self.name} is {'an input' if storage.role == 'input' else 'a table'}, so is read-only",
-                "Write to a k.output or a k.scratch.",
-            )
+        storage.note_store(self.name)
         parallel = recorder.parallel_scope
         if parallel and parallel.loop and parallel.loop.counter.high and not storage.buffer.per_thread:
             is_exact = recorder.scopes[-1].is_certain and recorder.counters.issuperset(address.terms)
             if is_exact and parallel.loop.counter not in address.terms:
                 hint = "Index it by the loop, or declare the scratch with per_thread=True."
                 raise mistake(f"every iteration of k.parallel writes the same part of {self.name}", hint)
-        storage.is_written = True
         recorder.add(
             Op(Pseudo.STORE, (), args, None, Access(storage.buffer, address, size, True, aligned), guard)
         )
 
-    def _guard(self, index: Linear, limit: int | None = None) -> Guard:
-        return Guard(index, Linear(self.shape[-1] if limit is None else limit), self.dtype.size)
+    def _guard(self, index: Linear, limit: Linear | None = None) -> Guard:
+        return Guard(index, limit or self._sizes[-1], self.dtype.size, self._storage.end)
 
     def _zero_past_the_end(self, index: Linear, value: Value) -> Value:
-        if self.shape[-1] % self.dtype.lanes == 0:
+        if self._sizes[-1].remainder(self.dtype.lanes) == 0:
             return value
         recorder = self._recorder
-        return recorder.apply("V6_vmux", valid_lanes(recorder, self._guard(index)), value, recorder.splat(0))
+        return recorder.apply(
+            "V6_vmux",
+            valid_lanes(recorder, Guard(index, self._sizes[-1], self.dtype.size)),
+            value,
+            recorder.splat(0),
+        )
 
     def _has_whole_vectors(self, row: Linear) -> bool:
-        return row.remainder(VECTOR_BYTES) == 0 and self._row_capacity % self.dtype.lanes == 0
+        return row.remainder(VECTOR_BYTES) == 0 and self._row_capacity.remainder(self.dtype.lanes) == 0
 
     def __getitem__(self, indices: Indices) -> Scalar:
         value = self._load(self._offset(self._all(indices)), self.dtype.size)
@@ -245,9 +279,9 @@ class Tensor(Traced):
     def at(self, *indices: Index) -> Tensor:
         """The tensor with its leading indices fixed."""
         count = len(indices)
-        if count >= len(self.shape):
+        if count >= len(self._sizes):
             raise mistake(f"at must leave {self!r}, an axis, but got {count} indices")
-        shape, strides = self.shape[count:], self.strides[count:]
+        shape, strides = self._sizes[count:], self._steps[count:]
         return Tensor(
             self._recorder,
             self._storage,
@@ -260,34 +294,39 @@ class Tensor(Traced):
 
     def padded(self) -> Tensor:
         """The same tensor with its padding counted as elements."""
-        shape = (*self.shape[:-1], self._row_capacity)
+        shape = (*self._sizes[:-1], self._row_capacity)
         return Tensor(
             self._recorder,
             self._storage,
             self.dtype,
             shape,
-            self.strides,
+            self._steps,
             self._row_capacity,
             self._offset(()),
         )
 
     def view(
         self,
-        shape: Sequence[int],
+        shape: Shape,
         dtype: DType | None = None,
         offset: Index = 0,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[Index] | None = None,
     ) -> Tensor:
         """The same memory in another shape or type. `offset` and `strides` count elements of the new type."""
         sizes, dtype = checked_shape(shape), check_dtype(dtype or self.dtype)
-        steps = dense_strides(sizes) if strides is None else tuple(strides)
-        if len(steps) != len(sizes) or not all(isinstance(step, numbers.Integral) for step in steps):
-            raise mistake(f"the strides are {strides!r}, but must be {len(sizes)} Python integers")
-        steps = tuple(map(int, steps))
+        if strides is not None and (len(strides) != len(sizes) or not all(map(is_size, strides))):
+            raise mistake(f"the strides are {strides!r}, but must be {len(sizes)} integers")
+        steps = (
+            dense_strides(self._recorder, sizes)[1:] if strides is None else tuple(map(linear_size, strides))
+        )
         start = self._offset(()) + index_of(offset, "the offset") * dtype.size
         if start.remainder(dtype.size):
             raise mistake(f"this view of {self.name} would not start on a multiple of {dtype.size} bytes")
-        spans = [(size - 1) * step * dtype.size for size, step in zip(sizes, steps, strict=True)]
+        # What is known only at run time is trusted, as an index is.
+        axes = (
+            (size, step) for size, step in zip(sizes, steps, strict=True) if not (size.terms or step.terms)
+        )
+        spans = [(size.constant - 1) * step.constant * dtype.size for size, step in axes]
         first = start.extremes[1] + sum(span for span in spans if span < 0)
         last = start.extremes[0] + sum(span for span in spans if span > 0) + dtype.size
         if first < 0 or last > self._storage.buffer.size:
@@ -309,7 +348,7 @@ class _VectorIndexer:
         if index.remainder(lanes) or (is_exact and index.remainder(lanes) is None):
             hint = f"Step by hx.{tensor.dtype}.lanes, or use .window and .put, which take any index."
             raise mistake(f"the last index of {tensor.name}.vector must be a multiple of {lanes}", hint)
-        tensor._check_range(given, index, -(-tensor.shape[-1] // lanes) * lanes, "the last index")
+        tensor._check_range(given, index, -(-tensor.max_shape[-1] // lanes) * lanes, "the last index")
         return row, index, row + index * tensor.dtype.size
 
     def __getitem__(self, indices: Indices) -> Vector:

@@ -33,6 +33,7 @@ def profile_library(
     ieee_fp: bool = False,
     cache_model: bool = False,
     source_folder: Path | None = None,
+    method: str | None = None,
 ) -> Report:
     """Profile one call of a built kernel, or of a .so that hvxdsl wrote.
 
@@ -50,7 +51,8 @@ def profile_library(
         load(library, machine=machine) as dsp,
     ):
         signature = dsp.signature or missing_signature(shared.name)
-        dsp(**inputs)
+        name = signature.method(method).name
+        dsp[name](**inputs)
         last, module, code = dsp.last, dsp.module, shared.code.address
         assert module and last.profile and last.packets and last.cycles
         module.set_lines((code + offset, found(place)) for offset, place in signature.lines)
@@ -60,7 +62,7 @@ def profile_library(
         }
         notes = library.notes if isinstance(library, Library) else ()
         analysis = Analysis(machine, module, last.profile, loops)
-        return analysis.report(signature.name, last.packets, last.cycles, last.miss_bytes, notes)
+        return analysis.report(name, last.packets, last.cycles, last.miss_bytes, notes)
 
 
 def profile_function(

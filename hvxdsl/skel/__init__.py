@@ -1,7 +1,6 @@
-"""Wraps compiled kernel bodies in the entry code that makes them a FastRPC library."""
+"""Wraps compiled routines in the code that makes them a FastRPC library."""
 
-from hvxdsl.skel.library import Body, Library, link
+from hvxdsl.skel.library import Body, Library, Program
 from hvxdsl.skel.options import Options
-from hvxdsl.skel.runtime import THREAD_AREA_BYTES, Runtime
 
-__all__ = ["THREAD_AREA_BYTES", "Body", "Library", "Options", "Runtime", "link"]
+__all__ = ["Body", "Library", "Options", "Program"]

@@ -7,14 +7,18 @@ from typing import NamedTuple
 from hvxdsl.errors import HvxError
 
 OK = 0
+NO_MEMORY = 2
+BAD_STATE = 13
 BAD_PARAMETER = 14
 UNSUPPORTED = 20
 # Code on the DSP that is built with the SDK adds this to its statuses.
 DSP_OFFSET = 0x80000400
 CANNOT_LOAD = 0x80000406
 CRASHED = 0x8000040D
+NO_PROCESS, DSP_RESTARTED = 39, 104
 
-RUN_METHOD = 2
+RUN_METHOD = 2  # A library's first kernel. The others follow, up to the method that binds the weights.
+BIND_METHOD = 29
 # On the DSP a remote_arg is a 32-bit pointer and a 32-bit length.
 ARGUMENT_BYTES = 8
 # Two 64-bit readings of the 19.2 MHz timer: before the kernel and after it.
@@ -22,10 +26,20 @@ TICK_BYTES = 16
 TICKS_PER_SECOND = 19_200_000
 
 _MEANINGS = {
-    BAD_PARAMETER: "bad parameter: wrong geometry, or a short, null or misaligned buffer",
+    NO_MEMORY: "out of memory: close other sessions, or build for smaller sizes",
+    BAD_STATE: "the library has no weights yet: open it through its header or hx.load",
+    BAD_PARAMETER: (
+        "bad parameter: wrong geometry, a size out of bounds, or a buffer that is short, null, misaligned "
+        "or that the driver cannot map"
+    ),
     UNSUPPORTED: "unsupported method",
-    CANNOT_LOAD - DSP_OFFSET: "the DSP could not load the library",
-    CRASHED - DSP_OFFSET: "the DSP process crashed",
+    NO_PROCESS: "the DSP process died: run `hvx check`, and run the call in the simulator",
+    0x4E: "no permission: this process may not use the DSP, so check its user and SELinux policy",
+    DSP_RESTARTED: "the DSP restarted: open the library again",
+    0x72: "the DSP refused the session: check access to its node in /dev, and that it runs unsigned code",
+    CANNOT_LOAD - DSP_OFFSET: "the DSP could not load the library: `hvx check` may say why",
+    CRASHED: "the DSP process crashed, often by an access outside a buffer: the simulator says where",
+    0x80000594: 'the library wants its interface\'s version: pass uri_options={"_idlver": "1.2.3"}',
 }
 
 
@@ -53,10 +67,11 @@ class Scalars(NamedTuple):
 
 OPEN = Scalars(0, inputs=2, output_handles=1).word
 CLOSE = Scalars(1, input_handles=1).word
+BIND = Scalars(BIND_METHOD, inputs=1).word
 
 
-def uri(file_name: str, entry: str) -> str:
-    return f"file:///{file_name}?{entry}&_modver=1.0&_dom=cdsp"
+def uri(file_name: str, entry: str, options: str = "") -> str:
+    return f"file:///{file_name}?{entry}&_modver=1.0{options}&_dom=cdsp"
 
 
 def plain_status(status: int) -> int:
@@ -64,7 +79,12 @@ def plain_status(status: int) -> int:
     return status - DSP_OFFSET if DSP_OFFSET < status < DSP_OFFSET + 0x400 else status
 
 
+def is_fatal(status: int) -> bool:
+    """Whether every handle of the DSP's process is now dead."""
+    return status == CRASHED or plain_status(status) in (NO_PROCESS, DSP_RESTARTED)
+
+
 def describe_status(status: int) -> str:
     number = f"{status:#x}" if status > 0xFFFF else str(status)
-    meaning = _MEANINGS.get(plain_status(status))
+    meaning = _MEANINGS.get(status) or _MEANINGS.get(plain_status(status))
     return f"{number} ({meaning})" if meaning else number

@@ -1,82 +1,99 @@
 """The code between a caller and a kernel body: method dispatch, argument checks and capacity choice.
 
-The FastRPC entry gets the scalars word in r2 and the remote_arg array in r3. Every check returns
-at once if it fails, with the status that was put in r0 beforehand.
+The FastRPC entry gets the handle in r0, the scalars word in r2 and the remote_arg array in r3. Every check
+returns at once if it fails, with the status that was put in r0 beforehand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from hvxdsl.elf.signature import VECTOR_BYTES, Variant
+from hvxdsl.elf.signature import VECTOR_BYTES, Method, Signature, Variant
 from hvxdsl.encoders import C, Function, P, R, scalar
+from hvxdsl.isa import Label
 from hvxdsl.skel import abi
-from hvxdsl.skel.options import Options
-from hvxdsl.skel.runtime import FP, LR, SP, Runtime
+from hvxdsl.skel.handle import Handle
+from hvxdsl.skel.imports import FP, LR, SP, Imports
+from hvxdsl.skel.power import emit_vote
 
-_WORD, _ARGUMENTS, _POINTER, _LENGTH, _LOW_BITS, _GEOMETRY = R[2], R[3], R[4], R[5], R[6], R[7]
+_WORD, _ARGUMENTS, _POINTER, _LENGTH, _LOW_BITS, _GEOMETRY, _CONTEXT = (R[n] for n in (2, 3, 4, 5, 6, 7, 9))
 _UTIMER = C[31, 30]
 _REGISTER_ARGUMENTS = 6
+_MOST_BUFFERS = 255
+_OPENED_HANDLE = 2 * abi.ARGUMENT_BYTES
 
 
 class Entry:
-    """Emits one kind of entry, then the checks, which jump to `bodies`."""
+    """Emits one kind of entry, then the checks. `bodies` has a label for each capacity of each method."""
 
     def __init__(
-        self, code: Function, runtime: Runtime, variants: Sequence[Variant], options: Options
+        self,
+        code: Function,
+        imports: Imports,
+        signature: Signature,
+        handle: Handle | None,
+        bodies: Mapping[str, Sequence[Label]],
     ) -> None:
-        self._code = code
-        self._runtime = runtime
-        self._variants = variants
-        self._options = options
-        self._checked_run = code.label()
-        self.bodies = [code.label() for _ in variants]
+        self._code, self._imports, self._signature = code, imports, signature
+        self._handle, self._bodies = handle, bodies
+        self._vote = code.label("vote")
 
     def emit_skel(self) -> None:
         """int entry(uint64_t handle, uint32_t scalars, remote_arg *arguments)"""
-        code, variant = self._code, self._variants[0]
-        inputs, outputs = variant.input_buffers, len(variant.outputs)
-        opened, closed, timed = code.label(), code.label(), code.label()
-        run = abi.Scalars(abi.RUN_METHOD, inputs, outputs)
-        kokoro = self._options.convention == "kokoro"
-        if kokoro:
-            # The second word makes the workspace an output, so that its ticks reach a host that copies.
-            routes = {run.word: timed, run._replace(inputs=inputs - 1, outputs=outputs + 1).word: timed}
-        else:
-            routes = {run.word: self._checked_run, run._replace(outputs=outputs + 1).word: timed}
-        for word, target in {**routes, abi.OPEN: opened, abi.CLOSE: closed}.items():
+        code, signature = self._code, self._signature
+        kokoro = signature.convention == "kokoro"
+        runs = [(method, code.label(method.name), code.label()) for method in signature.methods]
+        opened, closed, bound = code.label("open"), code.label("close"), code.label("bind")
+        routes = {
+            word: timed if is_timed else plain
+            for method, plain, timed in runs
+            for word, is_timed in _scalars_words(method, kokoro)
+        }
+        routes |= {abi.OPEN: opened, abi.CLOSE: closed} | ({abi.BIND: bound} if signature.weights else {})
+        if self._handle:
+            code.packet(scalar.R_equals_R(_CONTEXT, R[0]))
+        for word, target in routes.items():
             code.packet(scalar.p_cmp_eq_RI(P[0], _WORD, word))
             code.packet(scalar.jump_if(P[0], target))
         code.packet(scalar.R_equals_I(R[0], abi.UNSUPPORTED))
         if not kokoro:
             # A method that we know, with the wrong number of buffers, is a bad parameter.
             code.packet(scalar.R_lsr_RI(R[4], _WORD, 24))
-            code.packet(scalar.p_cmp_gtu_RI(P[0], R[4], abi.RUN_METHOD))
+            code.packet(scalar.p_cmp_gtu_RI(P[0], R[4], signature.methods[-1].number))
             code.packet(scalar.jumpr_R_if(P[0], LR))
             code.packet(scalar.R_equals_I(R[0], abi.BAD_PARAMETER))
         code.packet(scalar.jumpr_R(LR))
 
         code.bind(opened)
-        self._check_array()
-        handle = 2 * abi.ARGUMENT_BYTES
-        code.packet(scalar.memw_RII(_ARGUMENTS, handle, 1))
-        code.packet(scalar.memw_RII(_ARGUMENTS, handle + 4, 0))
-        if self._options.power:
-            code.packet(scalar.jump(self._runtime.power_vote))
+        self._emit_open()
         code.bind(closed)
-        code.packet(scalar.R_equals_I(R[0], abi.OK), scalar.jumpr_R(LR))
-
-        code.bind(timed)
-        self._emit_timed_run(inputs - 1 if kokoro else inputs + outputs, exact_length=not kokoro)
-        self._emit_checked_run()
+        self._emit_close()
+        if self._handle and signature.weights:
+            code.bind(bound)
+            self._check_array()
+            self._check_buffer(0, signature.weights.nbytes)
+            self._handle.emit_bind(signature.weights, _POINTER, _CONTEXT)
+        for method, plain, timed in runs:
+            variant = method.variants[0]
+            code.bind(timed)
+            ticks = variant.workspace_index if kokoro else None
+            self._emit_timed_run(plain, ticks or len(variant.buffers), exact_length=not kokoro)
+            code.bind(plain)
+            self._emit_checked_run(method)
+        self._emit_vote()
 
     def emit_plain(self) -> None:
-        """int function(geometry, inputs..., workspace, outputs...), with run-time scalars by value."""
-        code, variant = self._code, self._variants[0]
+        """int function(geometry, inputs..., workspace, outputs...), with run-time scalars by value.
+
+        With no open or close, its workers last for one call.
+        """
+        code, (method,) = self._code, self._signature.methods
+        variant, checked, done = method.variants[0], code.label(), code.label()
         count = len(variant.buffers)
         by_value = [variant.buffer_index(tensor.name) for tensor in variant.inputs if not tensor.shape]
         values = count * abi.ARGUMENT_BYTES
-        code.packet(scalar.allocframe_I(values + 8 * len(by_value)))
+        kept = values + 8 * len(by_value)
+        code.packet(scalar.allocframe_I(kept + 8))
         # The caller vouches for the lengths.
         code.packet(scalar.R_equals_I(R[8], -1))
         for index in range(count):
@@ -88,14 +105,61 @@ class Entry:
                 code.packet(scalar.memw_RIR(SP, home, argument), scalar.R_add_RI(argument, SP, home))
             offset = index * abi.ARGUMENT_BYTES
             code.packet(scalar.memw_RIR(SP, offset, argument), scalar.memw_RIR(SP, offset + 4, R[8]))
-        if self._options.power:
-            code.packet(scalar.call(self._runtime.power_vote))
+        if self._signature.power:
+            code.packet(scalar.call(self._vote))
+        if self._handle:
+            self._create_or(done)
+            code.packet(scalar.memw_RIR(SP, kept, R[1]), scalar.R_equals_R(_CONTEXT, R[1]))
         code.packet(scalar.R_equals_R(_ARGUMENTS, SP))
-        code.packet(scalar.call(self._checked_run))
+        code.packet(scalar.call(checked))
+        if self._handle:
+            code.packet(scalar.memw_RIR(SP, kept + 4, R[0]))
+            code.packet(scalar.R_memw_RI(R[0], SP, kept), scalar.call(self._handle.destroy))
+            code.packet(scalar.R_memw_RI(R[0], SP, kept + 4))
+        code.bind(done)
         code.packet(scalar.dealloc_return())
-        self._emit_checked_run(word_aligned=(0, *by_value))
+        code.bind(checked)
+        self._emit_checked_run(method, (0, *by_value, *[count - 1] * bool(variant.computed)))
+        self._emit_vote()
 
-    def _emit_timed_run(self, index: int, *, exact_length: bool) -> None:
+    def _emit_vote(self) -> None:
+        if self._signature.power:
+            self._code.bind(self._vote)
+            emit_vote(self._code, self._imports, self._signature.power)
+
+    def _create_or(self, failed: Label) -> None:
+        assert self._handle is not None
+        self._code.packet(scalar.call(self._handle.create))
+        self._code.packet(scalar.p_cmp_eq_RI(P[0], R[0], abi.OK), scalar.jump_ifnotnew(P[0], failed))
+
+    def _emit_open(self) -> None:
+        code, failed = self._code, self._code.label()
+        self._check_array()
+        code.packet(scalar.allocframe_I(8))
+        code.packet(scalar.memw_RIR(SP, 0, _ARGUMENTS))
+        if self._signature.power:
+            code.packet(scalar.call(self._vote))
+        if self._handle:
+            self._create_or(failed)
+        else:
+            code.packet(scalar.R_equals_I(R[0], abi.OK), scalar.R_equals_I(R[1], 1))
+        code.packet(scalar.R_memw_RI(_ARGUMENTS, SP, 0))
+        code.packet(scalar.memw_RIR(_ARGUMENTS, _OPENED_HANDLE, R[1]))
+        code.packet(scalar.memw_RII(_ARGUMENTS, _OPENED_HANDLE + 4, 0))
+        code.bind(failed)
+        code.packet(scalar.dealloc_return())
+
+    def _emit_close(self) -> None:
+        code = self._code
+        if self._handle:
+            self._check_array()
+            code.packet(scalar.allocframe_I(0))
+            code.packet(scalar.R_memw_RI(R[0], _ARGUMENTS, 0), scalar.call(self._handle.destroy))
+        code.packet(
+            scalar.R_equals_I(R[0], abi.OK), scalar.dealloc_return() if self._handle else scalar.jumpr_R(LR)
+        )
+
+    def _emit_timed_run(self, run: Label, index: int, *, exact_length: bool) -> None:
         """Run, and if that succeeds, write the timer's readings to the start of buffer `index`."""
         code = self._code
         self._check_array()
@@ -108,7 +172,7 @@ class Entry:
         code.packet(scalar.allocframe_I(16))
         code.packet(scalar.P_equals_CC(R[7, 6], _UTIMER), scalar.memw_RIR(SP, 8, _POINTER))
         code.packet(scalar.memd_RIP(SP, 0, R[7, 6]))
-        code.packet(scalar.call(self._checked_run))
+        code.packet(scalar.call(run))
         code.packet(scalar.P_equals_CC(R[3, 2], _UTIMER), scalar.p_cmp_eq_RI(P[0], R[0], abi.OK))
         code.packet(scalar.jump_ifnot(P[0], refused))
         code.packet(scalar.R_memw_RI(_POINTER, SP, 8), scalar.P_memd_RI(R[7, 6], SP, 0))
@@ -116,23 +180,24 @@ class Entry:
         code.bind(refused)
         code.packet(scalar.dealloc_return())
 
-    def _emit_checked_run(self, word_aligned: Sequence[int] = ()) -> None:
+    def _emit_checked_run(self, method: Method, word_aligned: Sequence[int] = ()) -> None:
         code = self._code
-        code.bind(self._checked_run)
         self._check_array()
-        if count := len(self._variants[0].geometry):
-            self._check_buffer(0, 4 * count, 0 in word_aligned)
+        if geometry_bytes := method.variants[0].buffers[0][1]:
+            self._check_buffer(0, geometry_bytes, 0 in word_aligned)
             code.packet(scalar.R_equals_R(_GEOMETRY, _POINTER))
-        for variant, body in zip(self._variants, self.bodies, strict=True):
+        for variant, body in zip(method.variants, self._bodies[method.name], strict=True):
             other = code.label()
             for position, value in enumerate(variant.geometry):
                 code.packet(scalar.R_memw_RI(R[4], _GEOMETRY, 4 * position))
                 code.packet(scalar.p_cmp_eq_RI(P[0], R[4], value))
                 code.packet(scalar.jump_ifnot(P[0], other))
-            for index, (_, least) in enumerate(variant.buffers[1:], start=1):
+            for index, least in enumerate(_fixed_lengths(variant)[1:], start=1):
                 self._check_buffer(index, least, index in word_aligned)
             code.packet(scalar.R_equals_R(R[0], _ARGUMENTS))
-            code.packet(scalar.jump(body))
+            if self._handle:
+                code.packet(scalar.R_add_pc_I(R[1], body), scalar.R_equals_R(R[2], _CONTEXT))
+            code.packet(scalar.jump(self._handle.run if self._handle else body).with_extender())
             code.bind(other)
         code.packet(scalar.jumpr_R(LR))
 
@@ -158,3 +223,22 @@ class Entry:
             scalar.p_cmp_gtu_RI(P[0], _LENGTH, least - 1),
         )
         self._code.packet(scalar.jumpr_R_ifnot(P[0], LR))
+
+
+def _scalars_words(method: Method, kokoro: bool) -> Iterator[tuple[int, bool]]:
+    """Each word that calls it, and whether that call wants the ticks."""
+    variant = method.variants[0]
+    inputs, outputs = variant.counts
+    # The workspace lies between the inputs and the outputs. Clients built for record 1 count it as an input.
+    for moved in range(1 + bool(variant.workspace_bytes)):
+        call = abi.Scalars(method.number, inputs + moved, outputs - moved)
+        if call.outputs <= _MOST_BUFFERS:
+            yield call.word, kokoro
+        if call.outputs < _MOST_BUFFERS and not kokoro:
+            yield call._replace(outputs=call.outputs + 1).word, True
+
+
+def _fixed_lengths(variant: Variant) -> list[int]:
+    """The body checks the length of a tensor that has run-time sizes, once it has checked those."""
+    sized = {variant.buffer_index(tensor.name) for tensor in variant.tensors if tensor.formulas}
+    return [1 if index in sized else length for index, (_, length) in enumerate(variant.buffers)]

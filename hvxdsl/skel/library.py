@@ -1,4 +1,4 @@
-"""A built kernel, and the files that it can be saved as."""
+"""A built kernel or program, and the files that it can be saved as."""
 
 from __future__ import annotations
 
@@ -11,76 +11,116 @@ from functools import cached_property
 from pathlib import Path
 
 from hvxdsl.asm import assemble
+from hvxdsl.elf import weights
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.elf.record import SECTION, encode_record
 from hvxdsl.elf.shared_writer import write_shared
-from hvxdsl.elf.signature import ParameterValue, Signature, Variant
+from hvxdsl.elf.signature import Method, ParameterValue, Routine, Signature, Variant
 from hvxdsl.encoders import Function
 from hvxdsl.errors import HvxError
-from hvxdsl.files import write_file
+from hvxdsl.files import write_files
+from hvxdsl.skel import abi
+from hvxdsl.skel.context import Context
 from hvxdsl.skel.entry import Entry
-from hvxdsl.skel.header import plain_function_name, write_header
+from hvxdsl.skel.handle import FORK_JOIN, Handle
+from hvxdsl.skel.header import has_plain_function, plain_function_name, write_header
+from hvxdsl.skel.imports import Imports
 from hvxdsl.skel.options import Options
-from hvxdsl.skel.runtime import Runtime
+from hvxdsl.skel.routines import Compiled, Linker
 
-SUFFIXES = (".so", ".o", ".h", ".s", ".bin")
+SUFFIXES = (".so", ".o", ".h", ".s", ".bin", weights.SUFFIX)
+MOST_METHODS = abi.BIND_METHOD - abi.RUN_METHOD
+_NOMINAL_NOTE = "power=nominal may be slower than no vote, as any vote replaces FastRPC's own, which is high"
 
 
 @dataclass(frozen=True)
 class Body:
-    """The code for one capacity.
-
-    `emit` appends a C function that takes the checked remote_arg array and returns a status.
-    """
+    """The code for one capacity: a C function of the checked remote_arg array that returns a status."""
 
     variant: Variant
-    emit: Callable[[Function, Runtime], None]
-    notes: tuple[str, ...] = ()
+    routine: Compiled
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that goes into a library. `weights` are the parts of its weights file, in order."""
+
+    name: str
+    methods: Mapping[str, Sequence[Body]]
+    options: Options
+    parameters: Mapping[str, object]
+    state_bytes: int = 0
+    weights: Sequence[bytes] = ()
+    is_lone_kernel: bool = True
 
 
 class Library:
-    """A built kernel. `bytes(library)` is the .so, and `code` is its executable segment."""
+    """A built kernel or program. `bytes(library)` is the .so, and `code` is its executable segment."""
 
-    def __init__(
-        self, name: str, bodies: Sequence[Body], options: Options, parameters: Mapping[str, object]
-    ) -> None:
-        self._bodies = _by_capacity(name, bodies)
-        self._options = options
-        self.parameters = dict(parameters)
-        self.notes = tuple(dict.fromkeys(note for body in self._bodies for note in body.notes))
-        signature = Signature(
-            name,
-            tuple(body.variant for body in self._bodies),
-            {name: _recorded(value) for name, value in parameters.items()},
+    def __init__(self, program: Program) -> None:
+        options = program.options
+        self._program = program
+        self._bodies = {name: _by_capacity(name, bodies) for name, bodies in program.methods.items()}
+        self.parameters = dict(program.parameters)
+        self.signature = Signature(
+            program.name,
+            tuple(
+                Method(name, number, tuple(body.variant for body in bodies))
+                for number, (name, bodies) in enumerate(self._bodies.items(), abi.RUN_METHOD)
+            ),
+            {name: _recorded(value) for name, value in self.parameters.items()},
             options.target.arch,
             options.target.ieee_fp,
             options.threads,
             options.power,
             options.convention,
+            program.state_bytes,
+            weights.WeightsSpec.of(program.weights) if program.weights else None,
         )
-        self._function, runtime = self._generate(signature.entry, Entry.emit_skel)
-        runtime.end_library()
-        self._imports = runtime.imports
+        self._function, imports, linker = self._generate(self.signature.entry, Entry.emit_skel)
+        imports.end_library()
+        self._imports = imports.names
         self.code = self._function.encode()
         self.signature = dataclasses.replace(
-            signature, lines=tuple(self._function.line_table()), loops=runtime.loops
+            self.signature,
+            routines=(Routine(0, "(entry)"), *linker.routines),
+            lines=tuple(linker.lines),
+            loops=tuple(linker.loops),
         )
+        notes = dict.fromkeys(note for routine in linker.labels for note in routine.notes)
+        self.notes = (*notes, *[_NOMINAL_NOTE] * (options.power == "nominal"))
 
     @cached_property
     def assembly(self) -> str:
         """Text that llvm-mc assembles to exactly `code`."""
         return self._function.assembly()
 
+    @property
+    def weights(self) -> bytes | None:
+        """The content of its weights file, if it has one."""
+        spec = self.signature.weights
+        return None if spec is None else spec.file(self._program.weights)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the form that the suffix names: .so, .o, .h, .s or .bin."""
+        """Write the form that the suffix names: .so, .o, .h, .s, .bin or .weights.
+
+        The weights of a .so are written beside it.
+        """
+        write_files(self._files(path))
+
+    def _files(self, path: str | os.PathLike[str]) -> dict[str | os.PathLike[str], bytes]:
         forms: dict[str, Callable[[], bytes]] = {
             ".so": self.__bytes__,
             ".o": self._object_file,
-            ".h": lambda: write_header(self.signature).encode(),
+            ".h": self._header,
             ".s": lambda: self.assembly.encode(),
             ".bin": lambda: self.code,
+            weights.SUFFIX: self._weights_file,
         }
-        write_file(path, forms[form_of(path)]())
+        files = {path: forms[form_of(path)]()}
+        if form_of(path) == ".so" and self.signature.weights:
+            files[weights.path_beside(path)] = self._weights_file()
+        return files
 
     def __bytes__(self) -> bytes:
         signature = self.signature
@@ -96,27 +136,46 @@ class Library:
     def __repr__(self) -> str:
         return f"<Library {self.signature.name} for v{self.signature.arch}, {len(self.code):,} bytes of code>"
 
-    def _generate(self, symbol: str, emit_entry: Callable[[Entry], None]) -> tuple[Function, Runtime]:
-        code = Function(symbol, target=self._options.target)
-        runtime = Runtime(code, self._options)
-        entry = Entry(code, runtime, [body.variant for body in self._bodies], self._options)
-        emit_entry(entry)
-        for body, label in zip(self._bodies, entry.bodies, strict=True):
-            code.bind(label)
-            body.emit(code, runtime)
-        runtime.emit_routines()
-        return code, runtime
+    def _generate(self, symbol: str, emit_entry: Callable[[Entry], None]) -> tuple[Function, Imports, Linker]:
+        program = self._program
+        code = Function(symbol, target=program.options.target)
+        imports, linker = Imports(code), Linker(code)
+        bodies = {name: [linker.label(body.routine) for body in each] for name, each in self._bodies.items()}
+        layout = Context(
+            workers=program.options.threads - 1 if FORK_JOIN in linker.services_called() else 0,
+            mailbox_bytes=max(routine.code.mailbox_bytes for routine in linker.labels),
+            state_bytes=program.state_bytes,
+            has_weights=bool(program.weights),
+        )
+        handle = Handle(code, imports, layout) if layout.is_needed else None
+        emit_entry(Entry(code, imports, self.signature, handle, bodies))
+        if handle is not None:
+            handle.emit()
+        linker.place(handle.services if handle else {})
+        return code, imports, linker
+
+    def _header(self) -> bytes:
+        variant = self.signature.variants[0]
+        is_simple = has_plain_function(self.signature) and not variant.dims and not variant.computed
+        return write_header(
+            self.signature, is_program=not (self._program.is_lone_kernel and is_simple)
+        ).encode()
+
+    def _weights_file(self) -> bytes:
+        if (content := self.weights) is None:
+            raise HvxError(f"{self.signature.name} has no weights to write")
+        return content
 
     def _object_file(self) -> bytes:
-        code, runtime = self._generate(plain_function_name(self.signature), Entry.emit_plain)
-        if not runtime.imports:
+        if not has_plain_function(self.signature):
+            raise HvxError(
+                f"{self.signature.name} cannot be a .o, which is one plain function with no open or close",
+                hint="Several methods, state and weights need a .so.",
+            )
+        code, imports, _ = self._generate(plain_function_name(self.signature), Entry.emit_plain)
+        if not imports.names:
             return code.object_file()
-
-        return write_object(assemble(runtime.end_object(), self._options.target))
-
-
-def link(name: str, bodies: Sequence[Body], options: Options, parameters: Mapping[str, object]) -> Library:
-    return Library(name, bodies, options, parameters)
+        return write_object(assemble(imports.end_object(), self._program.options.target))
 
 
 def form_of(path: str | os.PathLike[str]) -> str:
@@ -137,7 +196,13 @@ def _by_capacity(name: str, bodies: Sequence[Body]) -> list[Body]:
             hint="Name the frames in k.geometry(...).",
         )
     kinds = {
-        (len(v.geometry), v.input_buffers, v.mask, *((t.name, t.dtype, len(t.shape)) for t in v.tensors))
+        (
+            len(v.geometry),
+            len(v.buffers),
+            v.mask,
+            *(dim.name for dim in (*v.dims, *v.computed)),
+            *((t.name, t.dtype, len(t.shape)) for t in v.tensors),
+        )
         for v in variants
     }
     if len(kinds) > 1:

@@ -21,13 +21,14 @@ from hvxdsl.sim import Machine
 from hvxdsl.skel import Library, abi
 from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
 from hvxdsl.verification.receipt import Case, OutputCheck, Receipt, Refusal, Spread, Times
-from hvxdsl.verification.samples import generate_inputs, parameters_of, ragged_mask
+from hvxdsl.verification.samples import generate_inputs, method_of, parameters_of, ragged_mask
 
 DEVICE_REPEATS = 12
 # As floats, these bytes are NaN, which spoils any result that reads padding or fresh workspace.
 _JUNK = 0xFF
 _SECOND_POISON = 0x3C
 _UNKNOWN_METHOD = 30
+_SMALLER = "smaller sizes"
 
 
 def verify(
@@ -52,6 +53,8 @@ def verify(
         )
     library = library or kernel.build()
     signature = library.signature
+    if not method_of(kernel, library).variants[0].outputs:
+        raise HvxError(f"{kernel.name} only changes state, so it has no output to compare with a reference")
     if ieee_fp is None:
         ieee_fp = signature.ieee_fp and not kernel.needs_ieee_fp
     with contextlib.ExitStack() as stack:
@@ -79,7 +82,14 @@ def _cases(
     if inputs is not None:
         yield "given inputs", inputs
         return
-    for variant in library.signature.variants:
+    for variant in method_of(kernel, library).variants:
+        if variant.dims:
+            # The middle ones differ, so that a kernel which confuses two sizes shows it.
+            middle = {
+                dim.name: max(dim.least, dim.most * 5 // 8 - index) for index, dim in enumerate(variant.dims)
+            }
+            for sizes in ({dim.name: dim.least for dim in variant.dims}, middle):
+                yield _SMALLER, generate_inputs(kernel, library, variant, seed=seed, sizes=sizes)
         tensors = generate_inputs(kernel, library, variant, seed=seed)
         if variant.mask is not None and np.all(tensors[variant.mask]):
             if not (ragged := ragged_mask(np.size(tensors[variant.mask]))).all():
@@ -103,6 +113,9 @@ class _Verification:
         self.kernel = kernel
         self.reference = reference
         self.library = library
+        self.method = method_of(kernel, library)
+        # The reference knows of no earlier call, so a library with state is opened anew for each.
+        self.timing = Timing(cold=bool(library.signature.state_bytes))
         self.dsp = dsp
         self.simulator = simulator
         self.tensors: Mapping[str, Any] = {}
@@ -115,7 +128,7 @@ class _Verification:
         self.fail = self.receipt.failures.append
 
     def new_call(self, poison: int = POISON) -> Call:
-        call = marshal(self.library.signature, self.tensors, padding=_JUNK)
+        call = marshal(self.method, self.tensors, padding=_JUNK)
         if (index := call.variant.workspace_index) is not None:
             call.buffers[index].bytes[:] = _JUNK
         for tensor in call.variant.outputs:
@@ -129,19 +142,21 @@ class _Verification:
         call = self.new_call()
         variant = call.variant
         inputs = {t.name: logical(call.stored(t.name), t.shape).copy() for t in variant.inputs}
-        parameters = parameters_of(self.library, variant)
+        parameters = parameters_of(self.library, self.method, variant)
         expected = expected_outputs(self.reference, variant, inputs, parameters)
-        status = self.dsp.invoke(call.scalars, call.buffers)
+        status = self.dsp.invoke(call.scalars, call.buffers, timing=self.timing)
         simulated = call
         if self.dsp is not self.simulator:
             simulated = self.new_call()
-            self.simulator.invoke(simulated.scalars, simulated.buffers)
+            self.simulator.invoke(simulated.scalars, simulated.buffers, timing=self.timing)
         if damaged := [str(buffer.name) for buffer in call.buffers if not buffer.guards_intact]:
             self.fail(f"the guards of {', '.join(damaged)} were overwritten")
         checks: list[OutputCheck] = []
         if status != abi.OK:
             self.fail(f"a good call returned status {abi.describe_status(status)}")
         else:
+            if name != _SMALLER and not any(array.any() for array in call.outputs().values()):
+                self.fail("every output is all zeros, which a kernel that computes nothing would give too")
             checks += self.check_outputs(call, simulated, expected, parameters)
             if self.kernel.declared_findings is not None:
                 results = {"inputs": inputs, "outputs": call.outputs(), "simulated": simulated.outputs()}
@@ -160,17 +175,21 @@ class _Verification:
         if simulated is not call:
             # A byte that is poison by chance will not also be the second poison.
             again = self.new_call(_SECOND_POISON)
-            if (status := self.dsp.invoke(again.scalars, again.buffers)) != abi.OK:
+            if (status := self.dsp.invoke(again.scalars, again.buffers, timing=self.timing)) != abi.OK:
                 self.fail(f"the second good call returned status {abi.describe_status(status)}")
-        if not any(array.any() for array in outputs.values()):
-            self.fail("every output is all zeros, which a kernel that computes nothing would give too")
         for tensor in call.variant.outputs:
             name, got, wanted = tensor.name, outputs[tensor.name], expected[tensor.name]
+            others = [
+                each for each in (wanted, modelled[name]) if each is not None and each.shape != got.shape
+            ]
+            if others:
+                self.fail(f"{name} has the shape {list(got.shape)}, but should have {list(others[0].shape)}")
+                continue
             flags = call.buffer(name).unwritten
             if again is not None:
                 flags = (call.buffer(name).bytes == POISON) & (again.buffer(name).bytes == _SECOND_POISON)
             assert flags is not None
-            missed = by_element(flags, tensor, None)
+            missed = by_element(flags, tensor, got.shape)
             difference = None if wanted is None else Difference.between(got, wanted)
             tolerance = Tolerance.of(self.reference, tensor, parameters)
             if missed.any():
@@ -186,7 +205,7 @@ class _Verification:
 
     def check_refusals(self) -> None:
         call = self.new_call()
-        for description, scalars, replaced, expected in _bad_calls(call, self.library.signature.variants):
+        for description, scalars, replaced, expected in _bad_calls(call, self.method.variants):
             buffers = [replaced.get(index, buffer) for index, buffer in enumerate(call.buffers)]
             status = self.dsp.invoke(scalars, buffers)
             untouched = all(buffer.untouched for buffer in buffers[call.variant.input_buffers :])
@@ -199,16 +218,16 @@ class _Verification:
     def measure(self, repeats: int) -> None:
         call = self.new_call()
         scalars, tick_buffer = abi.Scalars.of(call.scalars), call.variant.workspace_index
-        if self.library.signature.convention == "kokoro":
-            scalars = scalars._replace(inputs=scalars.inputs - 1)
-        else:
+        if self.library.signature.convention != "kokoro":
+            scalars = scalars._replace(outputs=scalars.outputs + 1)
             tick_buffer = len(call.buffers)
             call.buffers.append(Buffer(abi.TICK_BYTES, name="ticks"))
-        word = scalars._replace(outputs=scalars.outputs + 1).word
         outcomes = []
         for cold in (True, False):
             if (
-                status := self.dsp.invoke(word, call.buffers, timing=Timing(repeats, cold, tick_buffer))
+                status := self.dsp.invoke(
+                    scalars.word, call.buffers, timing=Timing(repeats, cold, tick_buffer)
+                )
             ) != abi.OK:
                 self.fail(f"a timed call returned status {abi.describe_status(status)}")
                 return
@@ -222,17 +241,19 @@ def _bad_calls(
     call: Call, variants: tuple[Variant, ...]
 ) -> Iterator[tuple[str, int, dict[int, Buffer], int]]:
     """A description, the scalars word, the buffers to replace, and the status that is due."""
-    geometry = call.variant.geometry
-    for position, value in enumerate(geometry):
-        for step in (-1, 1):
-            wrong = (*geometry[:position], (value + step) % 2**32, *geometry[position + 1 :])
-            if all(wrong != variant.geometry for variant in variants):
-                yield (
-                    f"geometry {list(wrong)}",
-                    call.scalars,
-                    {0: Buffer(np.array(wrong, "<u4"))},
-                    abi.BAD_PARAMETER,
-                )
+    geometry, fixed = call.variant.geometry, len(variants[0].geometry)
+    wrong = [(position, value + step) for position, value in enumerate(geometry[:fixed]) for step in (-1, 1)]
+    for position, dim in enumerate(variants[-1].dims, fixed):
+        wrong += [(position, dim.least - 1), (position, dim.most + 1)]
+    for position, value in wrong:
+        words = (*geometry[:position], value % 2**32, *geometry[position + 1 :])
+        if position >= fixed or all(words[:fixed] != variant.geometry for variant in variants):
+            yield (
+                f"geometry {list(words)}",
+                call.scalars,
+                {0: Buffer(np.array(words, "<u4"))},
+                abi.BAD_PARAMETER,
+            )
     last = len(call.buffers) - 1
     name, length = call.variant.buffers[last]
     yield f"{name} one byte short", call.scalars, {last: Buffer(length - 1)}, abi.BAD_PARAMETER

@@ -105,7 +105,11 @@ def expected_outputs(
     expected = {name: None if value is None else np.asarray(value) for name, value in result.items()}
     for tensor in variant.outputs:
         array = expected[tensor.name]
-        if array is not None and (array.shape != tensor.shape or array.dtype.kind not in "biuf"):
+        if array is None:
+            continue
+        # A size that the kernel computes is compared once it has.
+        fits = array.ndim == len(tensor.shape) if tensor.computed else array.shape == tensor.shape
+        if not fits or array.dtype.kind not in "biuf":
             raise HvxError(
                 f"the reference {function} gives {tensor.name} as {array.dtype} {list(array.shape)}, "
                 f"but the kernel's is {tensor}"

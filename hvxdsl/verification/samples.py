@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hvxdsl.elf.signature import TensorSpec, Variant
+from hvxdsl.elf.signature import Method, TensorSpec, Variant
 from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.marshal import Array, marshal
+from hvxdsl.fastrpc.sizes import sizes_shown
 from hvxdsl.lang.kernel import Kernel, call_by_name, each_capacity
 from hvxdsl.skel import Library
 
@@ -17,29 +18,50 @@ from hvxdsl.skel import Library
 _SCALAR_RANGE = (1, 7)
 
 
-def parameters_of(library: Library, variant: Variant) -> dict[str, Any]:
-    """The parameter values that one capacity was built with."""
-    return each_capacity(library.parameters)[library.signature.variants.index(variant)]
+def method_of(kernel: Kernel, library: Library) -> Method:
+    signature = library.signature
+    return signature.method(kernel.name if len(signature.methods) > 1 else None)
+
+
+def parameters_of(library: Library, method: Method, variant: Variant) -> dict[str, Any]:
+    """The parameter values that a capacity was built with; and if it is a call's, that call's sizes."""
+    fixed, names = len(method.variants[0].geometry), (dim.name for dim in method.variants[0].dims)
+    index = [each.geometry for each in method.variants].index(variant.geometry[:fixed])
+    return each_capacity(library.parameters)[index] | dict(zip(names, variant.geometry[fixed:], strict=False))
 
 
 def generate_inputs(
-    kernel: Kernel, library: Library, variant: Variant | None = None, *, seed: int = 0
+    kernel: Kernel,
+    library: Library,
+    variant: Variant | None = None,
+    *,
+    seed: int = 0,
+    sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Array]:
-    """Inputs for one capacity, by default the largest. Every frame is valid unless the sample has a mask."""
-    variant = variant or library.signature.variants[-1]
+    """Inputs for one capacity and its run-time `sizes`, by default the largest, unless the sample has others.
+
+    Every frame is valid unless the sample has a mask.
+    """
+    method = method_of(kernel, library)
+    variant = variant or method.variants[-1]
+    sizes = {dim.name: dim.most for dim in variant.dims} | dict(sizes or {})
     rng = np.random.default_rng(seed)
     sampled: Mapping[str, Any] = {}
     if kernel.declared_sample is not None:
-        sampled = call_by_name(kernel.declared_sample, {**parameters_of(library, variant), "rng": rng})
+        parameters = parameters_of(library, method, variant.sized(sizes))
+        sampled = call_by_name(kernel.declared_sample, {**parameters, "rng": rng})
         if not isinstance(sampled, Mapping):
             raise HvxError(f"the sample of {kernel.name} must return a dict of inputs by name")
     inputs = dict(sampled)
-    for tensor in variant.inputs:
+    sizes |= sizes_shown(variant, inputs)
+    for tensor in variant.sized(sizes).inputs:
         if tensor.name not in inputs and tensor.name != variant.mask:
             inputs[tensor.name] = _noise(rng, tensor)
+    shown = sizes_shown(variant, inputs)
+    inputs |= {name: np.array(size, np.int32) for name, size in sizes.items() if name not in shown}
     if variant.mask is not None and variant.mask not in inputs:
         # A sample may be shorter than the capacity.
-        frames = marshal(library.signature, inputs).frames
+        frames = marshal(method, inputs).frames
         inputs[variant.mask] = np.ones(frames if frames is not None else variant.capacity or 0, np.float32)
     return inputs
 

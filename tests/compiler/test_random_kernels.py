@@ -64,7 +64,7 @@ def random_inputs(shapes, trips=TRIPS):
 
 
 def poisoned_calls(library, inputs):
-    return [marshal(library.signature, each, padding=0xFF) for each in inputs]
+    return [marshal(library.signature.method(), each, padding=0xFF) for each in inputs]
 
 
 def simulated(library, inputs):

@@ -51,11 +51,16 @@ def test_llvm_reads_it_without_a_warning_and_finds_every_symbol_through_the_hash
     done = subprocess.run(
         [tool("llvm-readelf-22"), "-a", "k.so"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr, done.stdout.count("R_HEX_GLOB_DAT")) == (0, "", 3)
+    assert (done.returncode, done.stderr, done.stdout.count("R_HEX_GLOB_DAT")) == (
+        0,
+        "",
+        len(SharedObject(THREADED).imports),
+    )
     hashed = subprocess.check_output(
         [tool("llvm-readelf-22"), "--hash-symbols", "k.so"], cwd=tmp_path, text=True
     )
-    assert hashed.count("qurt_thread_") == 3
+    assert all(symbol.name in hashed for symbol in SharedObject(THREADED).imports)
+    assert "qurt_thread_create" in hashed
     assert "sharing_skel_handle_invoke" in hashed
 
 
@@ -67,8 +72,8 @@ def test_the_record_describes_the_library():
 def test_a_newer_record_asks_for_a_newer_release_but_new_keys_are_ignored():
     signature = doubling().signature
     record = encode_record(signature, b"code")
-    with pytest.raises(HvxError, match="version 2, which needs a newer hvxdsl"):
-        decode_record(record[:4] + struct.pack("<I", 2) + record[8:], b"code")
+    with pytest.raises(HvxError, match="version 3, which needs a newer hvxdsl"):
+        decode_record(record[:4] + struct.pack("<I", 3) + record[8:], b"code")
     text = b'{"novelty":1,' + record[17:]
     assert decode_record(record[:12] + struct.pack("<I", zlib.crc32(text)) + text, b"code") == signature
 

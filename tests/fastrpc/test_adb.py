@@ -52,7 +52,7 @@ def test_a_run_gives_the_result_and_names_stay_off_the_device(phone):
     Path("k.so").rename(name)
     (phone / "devices").write_text(f"R5CW1\tdevice\n{serial}\tdevice\n")
     result = hvx("run", name, *RUN[2:], f"adb:{serial}", "--json")
-    assert json.loads(result.stdout) == {"status": 0, "packets": None, "cycles": None}
+    assert json.loads(result.stdout) == {"status": 0, "packets": None, "cycles": None, "core_cycles": None}
     assert np.array_equal(np.load("out.npz")["y"], 2 * ramp())
     _, *commands = (phone / "log").read_text().splitlines()
     assert all(command.startswith(f"-s {serial} ") and command.count("pwned") == 1 for command in commands)

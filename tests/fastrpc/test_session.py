@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hvxdsl as hx
-from hvxdsl.elf.signature import Signature, TensorSpec, Variant
+from hvxdsl.elf.signature import Method, TensorSpec, Variant
 from hvxdsl.fastrpc import Buffer
 from hvxdsl.fastrpc.marshal import marshal
 from tests.skel.bodies import doubling, ramp
@@ -18,15 +18,15 @@ INPUTS = (
     TensorSpec("h", "f16", (1, 3)),
     TensorSpec("n", "u16", (), "dense", limits=(1, 9)),
 )
-SIGNATURE = Signature(
-    "k", (Variant((40, 2), INPUTS, (TensorSpec("y", "f32", (2, 117), valid=(3, -3)),), 0, "mask"),)
+METHOD = Method(
+    "k", 2, (Variant((40, 2), INPUTS, (TensorSpec("y", "f32", (2, 117), valid=(3, -3)),), 0, "mask"),)
 )
 X = np.arange(80, dtype="f4").reshape(2, 40)
 GOOD = {"x": X, "w": np.arange(15, dtype="i1").reshape(3, 5), "h": np.ones((1, 3), "f2"), "n": 7}
 
 
 def test_rows_are_padded_to_128_bytes_unless_dense():
-    call = marshal(SIGNATURE, GOOD, padding=0xFF)
+    call = marshal(METHOD, GOOD, padding=0xFF)
     assert [len(buffer) for buffer in call.buffers] == [8, 512, 256, 15, 128, 2, 1024]
     assert call.buffer("x").bytes.tobytes() == b"".join(row.tobytes() + b"\xff" * 96 for row in X)
     assert call.buffer("w").bytes.tolist() == list(range(15))
@@ -47,13 +47,13 @@ def test_rows_are_padded_to_128_bytes_unless_dense():
     ],
 )
 def test_other_spellings_of_an_array_give_the_same_bytes(x):
-    expected = marshal(SIGNATURE, GOOD).buffer("x").bytes
-    assert np.array_equal(marshal(SIGNATURE, {**GOOD, "x": x}).buffer("x").bytes, expected)
+    expected = marshal(METHOD, GOOD).buffer("x").bytes
+    assert np.array_equal(marshal(METHOD, {**GOOD, "x": x}).buffer("x").bytes, expected)
 
 
 @pytest.mark.parametrize(("frames", "length"), [(0, 0), (1, 0), (2, 3), (39, 114), (40, 117)])
 def test_a_short_input_gets_a_mask_and_a_cropped_output(frames, length):
-    call = marshal(SIGNATURE, {**GOOD, "x": X[:, :frames]})
+    call = marshal(METHOD, {**GOOD, "x": X[:, :frames]})
     assert call.stored("mask").tolist() == [1] * frames + [0] * (64 - frames)
     assert call.outputs()["y"].shape == (2, length)
 
@@ -62,23 +62,23 @@ def test_a_short_input_gets_a_mask_and_a_cropped_output(frames, length):
     "mask", [[1, 0, 1], np.array([[True, False, True]]), np.array([1, -0.0, 1] + [0] * 37)]
 )
 def test_a_mask_may_be_as_short_as_the_input_and_of_any_type(mask):
-    stored = marshal(SIGNATURE, {**GOOD, "x": X[:, :3], "mask": mask}).stored("mask")
+    stored = marshal(METHOD, {**GOOD, "x": X[:, :3], "mask": mask}).stored("mask")
     assert stored.tobytes() == np.array([1, 0, 1] + [0] * 61, "f4").tobytes()
 
 
 def test_an_input_of_the_masked_ones_shape_may_be_as_short_but_no_other():
     inputs = (*INPUTS[:2], TensorSpec("residual", "f32", (2, 40)), TensorSpec("gain", "f32", (40,)))
-    signature = Signature("k", (Variant((), inputs, (), 0, "mask"),))
+    method = Method("k", 2, (Variant((), inputs, (), 0, "mask"),))
     short = {"x": X[:, :3], "residual": X[:, :3]}
-    residual = marshal(signature, {**short, "gain": X[0]}, padding=0xFF).stored("residual")
+    residual = marshal(method, {**short, "gain": X[0]}, padding=0xFF).stored("residual")
     assert residual[1, :40].tolist() == [40, 41, 42] + [0] * 37
     with pytest.raises(hx.HvxError, match=r"gain has shape \[3\], but k needs \[40\]"):
-        marshal(signature, {**short, "gain": X[0, :3]})
+        marshal(method, {**short, "gain": X[0, :3]})
 
 
 def test_a_masked_frame_may_hold_a_value_that_does_not_fit():
     x = np.array([[1, 1e300], [2, -1e300]])
-    assert marshal(SIGNATURE, {**GOOD, "x": x, "mask": [1, 0]}).stored("x")[:, 0].tolist() == [1, 2]
+    assert marshal(METHOD, {**GOOD, "x": x, "mask": [1, 0]}).stored("x")[:, 0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_masked_frame_may_hold_a_value_that_does_not_fit():
 def test_a_bad_tensor_gets_one_clear_line(change, message):
     tensors = {name: value for name, value in {**GOOD, **change}.items() if value is not None}
     with pytest.raises(hx.HvxError, match=message) as caught:
-        marshal(SIGNATURE, tensors)
+        marshal(METHOD, tensors)
     assert "\n" not in str(caught.value)
 
 

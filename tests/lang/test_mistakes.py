@@ -55,7 +55,7 @@ MISTAKES = {
     "k.output('z', hx.f32, 8) #!": "z is never written",
     "k.input('x', hx.f32, 8) #!": "already declared",
     "k.input('a b', hx.f32, 8) #!": "ASCII letters",
-    "k.scratch(hx.f32, (n, 2)) #!": "positive Python integers",
+    "k.scratch(hx.f32, (n, 2)) #!": "no known bound",
     "k.scratch('f32', 2) #!": "must be one of",
     "k.table([300], hx.u8) #!": "does not fit",
     "if n > 0: #!\n    pass": "Python cannot test",

@@ -4,10 +4,22 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.elf.signature import TensorSpec, Variant
-from hvxdsl.encoders import R, V, hvx, scalar
-from hvxdsl.skel import THREAD_AREA_BYTES, Body, Options, link
+from hvxdsl.encoders import R, Target, V, hvx, scalar
+from hvxdsl.skel import Body, Library, Options, Program
+from hvxdsl.skel.handle import FORK_JOIN
+from hvxdsl.skel.routines import Compiled, Draft
 
 ROWS = 2
+
+
+def body(variant, emit):
+    draft = Draft(Target(ieee_fp=True))
+    emit(draft.code, draft)
+    return Body(variant, Compiled("body", draft.finish({}), (), ()))
+
+
+def link(name, bodies, options, parameters):
+    return Library(Program(name, {name: bodies}, options, parameters))
 
 
 def doubling_body(frames, extra_vectors=0, operation=hvx.Vw_vadd_VwVw):
@@ -16,7 +28,7 @@ def doubling_body(frames, extra_vectors=0, operation=hvx.Vw_vadd_VwVw):
     mask = TensorSpec("mask", "f32", (frames,))
     variant = Variant((frames, ROWS), (x, mask), (y,), 256, "mask")
 
-    def emit(code, runtime):
+    def emit(code, draft):
         loop = code.label()
         code.packet(
             scalar.R_memw_RI(R[1], R[0], 8 * variant.buffer_index("x")),
@@ -30,7 +42,7 @@ def doubling_body(frames, extra_vectors=0, operation=hvx.Vw_vadd_VwVw):
         code.packet(hvx.vmem_RIV_post(R[2], 1, V[0]), endloop=0)
         code.packet(scalar.R_equals_I(R[0], 0), scalar.jumpr_R(R[31]))
 
-    return Body(variant, emit)
+    return body(variant, emit)
 
 
 def doubling(*capacities, name="twice", options=None, **faults):
@@ -56,15 +68,16 @@ def ramp(frames=77):
 def sharing(threads, power=None):
     """Thread i writes i + `base` to y[0, i], and its stack pointer to y[1, i]."""
     base = TensorSpec("base", "i32", (), "dense")
-    workspace = THREAD_AREA_BYTES * max(threads - 1, 1)
-    variant = Variant((), (base,), (TensorSpec("y", "u32", (2, threads), "dense"),), workspace)
+    variant = Variant((), (base,), (TensorSpec("y", "u32", (2, threads), "dense"),), 128)
 
-    def emit(code, runtime):
+    def emit(code, draft):
         share, idle = code.label(), code.label()
         code.packet(scalar.allocframe_I(0))
-        code.packet(scalar.R_memw_RI(R[2], R[0], 8 * variant.workspace_index), scalar.R_equals_R(R[1], R[0]))
-        code.packet(scalar.R_add_pc_I(R[0], share))
-        code.packet(scalar.call(runtime.fork_join))
+        if threads > 1:
+            code.packet(scalar.R_add_pc_I(R[0], share), scalar.R_equals_R(R[1], R[0]))
+            code.packet(scalar.call(draft.stub(FORK_JOIN)))
+        else:
+            code.packet(scalar.R_equals_I(R[1], 0), scalar.call(share))
         code.packet(scalar.R_equals_I(R[0], 0))
         code.packet(scalar.dealloc_return())
         code.bind(share)
@@ -79,4 +92,4 @@ def sharing(threads, power=None):
         code.packet(scalar.memw_RIR(R[3], 0, R[2]), scalar.memw_RIR(R[3], 4 * threads, R[29]))
         code.packet(scalar.jumpr_R(R[31]))
 
-    return link("sharing", [Body(variant, emit)], Options(threads=threads, power=power), {})
+    return link("sharing", [body(variant, emit)], Options(threads=threads, power=power), {})

@@ -33,7 +33,7 @@ def test_the_buffers_are_in_the_documented_order(dsp):
     call = dsp.prepare(x=ramp())
     assert {buffer.name: len(buffer) for buffer in call.buffers} == BUFFERS
     assert [buffer.name for buffer in call.buffers] == list(BUFFERS)
-    assert call.scalars == 0x02040100
+    assert call.scalars == 0x02030200
     assert call.buffers[0].bytes.tobytes() == struct.pack("<II", 77, 2)
 
 
@@ -53,6 +53,12 @@ def test_a_bad_buffer_gives_14(dsp, index, fault):
     assert refused(dsp, index, buffer) == 14
 
 
+def test_a_client_may_still_count_the_workspace_as_an_input(dsp):
+    call = dsp.prepare(x=ramp())
+    assert dsp.invoke(0x02040100, call.buffers) == 0
+    assert np.array_equal(call.outputs()["y"], 2 * ramp())
+
+
 def test_longer_buffers_pass(dsp):
     call = dsp.prepare(x=ramp())
     call.buffers = [Buffer(buffer.bytes.tobytes() + b"\xa5" * 200) for buffer in call.buffers]
@@ -65,7 +71,7 @@ def test_an_unknown_method_gives_20(dsp, method):
     assert refused(dsp, None, None, Scalars(method, 4, 1).word) == 20
 
 
-@pytest.mark.parametrize("scalars", [0x02030200, 0x02050000, 0x00040100, 0x01040100])
+@pytest.mark.parametrize("scalars", [0x02020300, 0x02050000, 0x00040100, 0x01040100])
 def test_a_known_method_with_other_counts_gives_14(dsp, scalars):
     assert refused(dsp, None, None, scalars) == 14
 

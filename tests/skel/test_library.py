@@ -10,9 +10,9 @@ from hvxdsl.elf.signature import TensorSpec, Variant
 from hvxdsl.encoders import R, scalar
 from hvxdsl.isa import Target
 from hvxdsl.sim import Machine
-from hvxdsl.skel import Body, Options, link
+from hvxdsl.skel import Options
 from tests.oracles import tool
-from tests.skel.bodies import doubling, doubling_body, ramp, sharing
+from tests.skel.bodies import body, doubling, doubling_body, link, ramp, sharing
 
 STRICT = [
     "-Wall",
@@ -30,10 +30,10 @@ def empty(*inputs, name="empty", parameters=None):
     """A library that does nothing with its tensors."""
     variant = Variant((1,), inputs, (TensorSpec("out", "f16", (3,)),))
 
-    def emit(code, runtime):
+    def emit(code, draft):
         code.packet(scalar.R_equals_I(R[0], 0), scalar.jumpr_R(R[31]))
 
-    return link(name, [Body(variant, emit)], Options(), parameters or {})
+    return link(name, [body(variant, emit)], Options(), parameters or {})
 
 
 @pytest.mark.parametrize("make", [lambda: doubling(33, 5000), lambda: sharing(4, power="max")])
@@ -123,7 +123,7 @@ def test_the_plain_function_takes_its_later_arguments_from_the_stack(tmp_path):
     inputs = tuple(TensorSpec(f"s{i}", "i32", ()) for i in range(8))
     variant = Variant((), inputs, (TensorSpec("y", "i32", (8,), "dense"),))
 
-    def emit(code, runtime):
+    def emit(code, draft):
         code.packet(scalar.R_memw_RI(R[1], R[0], 8 * 9))
         for index in range(8):
             code.packet(scalar.R_memw_RI(R[2], R[0], 8 * (1 + index)))
@@ -131,7 +131,7 @@ def test_the_plain_function_takes_its_later_arguments_from_the_stack(tmp_path):
             code.packet(scalar.memw_RIR(R[1], 4 * index, R[2]))
         code.packet(scalar.R_equals_I(R[0], 0), scalar.jumpr_R(R[31]))
 
-    link("gather", [Body(variant, emit)], Options(), {}).save(tmp_path / "k.o")
+    link("gather", [body(variant, emit)], Options(), {}).save(tmp_path / "k.o")
     y = np.zeros(8, "i4")
     assert Machine().load(tmp_path / "k.o").call("gather_kernel", 0, *range(11, 19), y).value == 0
     assert y.tolist() == list(range(11, 19))

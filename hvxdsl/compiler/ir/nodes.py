@@ -19,7 +19,7 @@ class Pseudo(enum.Enum):
     VALID = enum.auto()  # The predicate of the lanes that its guard admits.
     LOAD = enum.auto()
     STORE = enum.auto()  # value, and perhaps a predicate
-    PREFETCH = enum.auto()  # the two words of the descriptor
+    PREFETCH = enum.auto()  # the two words of the descriptor, and the buffer's length
     ADD = enum.auto()  # a, b: floats in whichever representation suits
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
@@ -30,27 +30,46 @@ class Pseudo(enum.Enum):
     TO_QFLOAT = enum.auto()  # a
     SPILL = enum.auto()  # value, slot
     RELOAD = enum.auto()  # slot
-    ENTRY = enum.auto()  # Gives the address of the call's arguments, and the thread's share.
+    ENTRY = enum.auto()  # Gives the address of the arguments, the thread's share, and the handle's context.
+    ARGUMENT = enum.auto()  # offset: gives that word of the arguments
     REQUIRE = enum.auto()  # predicate: refuse the call unless it holds
-    FORK = enum.auto()  # procedure, arguments, thread area
+    FORK = enum.auto()  # procedure; once lowered, also its arguments and the context
+    # routine, then a word for each argument, where a Buffer's address is added to the word that follows it;
+    # once lowered: routine, the number of words, the context
+    CALL = enum.auto()
+    FENCE = enum.auto()
 
 
+# These may change every register, and any memory.
+CALLS = frozenset({Pseudo.FORK, Pseudo.CALL})
 # Nothing is scheduled across these.
-BARRIERS = frozenset({Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.FORK})
+BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.FENCE}
 _EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.SPILL}
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that overlaps no other buffer: an argument, a part of the workspace, a table or the frame."""
+    """Memory that starts on a vector, and overlaps no other buffer while it is live.
+
+    If its length is known only at run time, that is from `least` to `size`.
+    """
 
     name: str
     size: int
     writable: bool
-    argument: int | None = None  # Its place among the call's arguments.
-    offset: int = 0
     per_thread: bool = False
-    content: bytes | None = None
+    content: bytes | None = None  # Of a table, which lies beside the code.
+    least: int | None = None
+    is_for_one_call: bool = False  # A callee's scratch.
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a buffer is: `offset` past the address in a word of the arguments, or of the handle's context."""
+
+    word: int  # In bytes.
+    offset: int = 0
+    in_context: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,7 @@ class Guard:
     index: Linear
     limit: Linear
     lane_bytes: int
+    end: Linear | None = None  # The length of the buffer that it guards, if that is not its size.
 
     @property
     def slacks(self) -> tuple[Linear, Linear]:
@@ -174,7 +194,7 @@ class Op:
             if self.access is not None:
                 found += values_in([self.access.address])
             if self.guard is not None:
-                found += values_in([self.guard.index, self.guard.limit])
+                found += values_in([self.guard.index, self.guard.limit, self.guard.end])
         return found
 
     def value(self, index: int) -> Value:
@@ -241,8 +261,22 @@ class Procedure:
     body: list[Node]
 
 
+@dataclass(eq=False)
+class Routine:
+    """The unit of compilation, as it was recorded. Every buffer that it uses is a table or has a home."""
+
+    name: str
+    location: Location | None
+    body: list[Node]
+    homes: dict[Buffer, Home]
+    threads: int
+    is_kernel: (
+        bool  # It is called as a C function. Other routines leave it to their callers to save registers.
+    )
+
+
 Node = Op | Loop
-Argument = Value | Linear | int | Fixed | Slot | Buffer | Procedure
+Argument = Value | Linear | int | Fixed | Slot | Buffer | Procedure | Routine
 
 
 def values_in(arguments: Iterable[Argument | None]) -> list[Value]:
@@ -274,6 +308,12 @@ def operations(nodes: Iterable[Node]) -> list[Op]:
 
 def loops(nodes: Iterable[Node]) -> list[Loop]:
     return [node for node in walk(nodes) if isinstance(node, Loop)]
+
+
+def buffers_of(op: Op) -> list[Buffer]:
+    if op.access is not None:
+        return [op.access.buffer]
+    return [each for each in op.args if isinstance(each, Buffer)] if op.code is Pseudo.CALL else []
 
 
 def results_of(node: Node) -> tuple[Value, ...]:

@@ -14,7 +14,7 @@ from itertools import count, groupby
 from pathlib import PurePath
 
 from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
-from hvxdsl.compiler.ir.nodes import Access, Argument, Buffer, Fixed, Kind, Loop, Node, Op
+from hvxdsl.compiler.ir.nodes import Access, Argument, Buffer, Fixed, Kind, Loop, Node, Op, Routine
 
 _INDENT = "  "
 
@@ -66,6 +66,8 @@ class _Printer:
                 return "undefined"
             case Buffer():
                 return f"&{argument.name}"
+            case Routine():
+                return f"@{argument.name}"
         return f"{type(argument).__name__.lower()}{self.others[argument]}"
 
     def access(self, access: Access) -> str:

@@ -11,6 +11,8 @@ REGISTERS = {
     "M": (0, 1),
 }
 CALLEE_SAVED = range(16, 28)
+# They are saved just below the frame pointer. The arguments of a call lie below them.
+SAVE_AREA_BYTES = 4 * len(CALLEE_SAVED)
 _FEWEST = {"V": 8, "R": 8, "Q": 2, "P": 2, "M": 2}
 
 

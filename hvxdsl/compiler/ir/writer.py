@@ -146,7 +146,8 @@ class Rewriter(Writer):
         if access is not None and access.address is not None:
             access = replace(access, address=self.linear(access.address))
         if guard is not None:
-            guard = Guard(self.linear(guard.index), self.linear(guard.limit), guard.lane_bytes)
+            end = guard.end and self.linear(guard.end)
+            guard = Guard(self.linear(guard.index), self.linear(guard.limit), guard.lane_bytes, end)
         return Op(
             op.code,
             tuple(each.twin() for each in op.results),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.machine import MachineWriter
-from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op, Pseudo, form_named
+from hvxdsl.compiler.ir.nodes import CALLS, Carried, Kind, Loop, Node, Op, form_named
 
 _HARDWARE_LOOPS = 2
 
@@ -16,7 +16,7 @@ def add_loop_control(nodes: list[Node]) -> int:
     for node in nodes:
         if isinstance(node, Loop):
             height = max(height, _control(writer, node))
-        elif node.code is Pseudo.FORK:
+        elif node.code in CALLS:
             height = _HARDWARE_LOOPS
         writer.nodes.append(node)
     nodes[:] = writer.nodes

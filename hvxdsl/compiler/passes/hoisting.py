@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from hvxdsl.compiler.ir.linear import Value
 from hvxdsl.compiler.ir.machine import MachineWriter
-from hvxdsl.compiler.ir.nodes import Access, Buffer, Kind, Loop, Node, Op, Pseudo, operations
+from hvxdsl.compiler.ir.nodes import CALLS, Access, Buffer, Kind, Loop, Node, Op, operations
 
 # A constant is cheap to make again, so it leaves only this many loops and spares the outer ones a register.
 _CONSTANT_HOISTS = 2
@@ -47,7 +47,7 @@ class HoistingWriter(MachineWriter):
         """Write the body of `loop`, which is a copy of `source`."""
         ops = operations(source.body)
         stored: frozenset[Buffer] | None = None
-        if not any(op.code is Pseudo.FORK for op in ops):
+        if not any(op.code in CALLS for op in ops):
             stored = frozenset(op.access.buffer for op in ops if op.access and op.access.is_store)
         self.note_stores(stored)
         self.levels.append(_Level(loop.body, loop, stored))
@@ -63,7 +63,7 @@ class HoistingWriter(MachineWriter):
     def place(self, op: Op) -> tuple[Value, ...]:
         depth = self.depth
         if op.has_effect or not self.optimise:
-            if op.code is Pseudo.FORK or (op.access is not None and op.access.is_store):
+            if op.code in CALLS or (op.access is not None and op.access.is_store):
                 self.note_stores(frozenset([op.access.buffer]) if op.access else None)
         else:
             key = self.key(op)
@@ -100,7 +100,8 @@ class HoistingWriter(MachineWriter):
     def safe_depth(self, access: Access) -> int:
         """How far out a load may go: past no store to its buffer, nor a test that keeps it in bounds."""
         low, high = (-1, 0) if access.address is None else access.address.extremes
-        in_bounds = low >= 0 and high + access.size <= access.buffer.size
+        present = access.buffer.size if access.buffer.least is None else access.buffer.least
+        in_bounds = low >= 0 and high + access.size <= present
         for depth in range(self.depth, 0, -1):
             level = self.levels[depth]
             assert level.loop is not None

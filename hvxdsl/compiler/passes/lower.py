@@ -2,38 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from hvxdsl.compiler.ir.linear import INT_MIN, Linear, Value
+from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
 from hvxdsl.compiler.ir.nodes import (
+    FRAME,
     VECTOR_BYTES,
     Access,
     Buffer,
     Carried,
     Guard,
+    Home,
     Loop,
     Node,
     Op,
     Pseudo,
+    form_named,
     results_of,
 )
+from hvxdsl.compiler.ir.registers import SAVE_AREA_BYTES
 from hvxdsl.compiler.passes.addressing import Streamed, address_with, offset_range, step_pointers
 from hvxdsl.compiler.passes.hoisting import HoistingWriter
 from hvxdsl.compiler.passes.pairing import pair_loads, pairs_when_doubled
-from hvxdsl.skel.abi import ARGUMENT_BYTES
 
 # A short loop would not repay the loads before it, and many carried vectors would crowd the registers.
 _FEWEST_SLIDES, _MOST_CARRIED_LOADS = 8, 9
 
 
-def lower(nodes: list[Node], *, optimise: bool) -> list[Node]:
-    return _Lowerer(optimise).run(nodes)
+def lower(nodes: list[Node], homes: Mapping[Buffer, Home], *, optimise: bool) -> list[Node]:
+    return _Lowerer(homes, optimise).run(nodes)
 
 
 class _Lowerer(HoistingWriter):
-    def __init__(self, optimise: bool) -> None:
+    def __init__(self, homes: Mapping[Buffer, Home], optimise: bool) -> None:
         super().__init__(optimise)
-        self.argument_array = Buffer("arguments", 256 * ARGUMENT_BYTES, writable=False)
+        self.homes = homes
+        self.blocks = [Buffer(name, INT_MAX, writable=False) for name in ("arguments", "context")]
+        self.outgoing = Buffer("outgoing arguments", INT_MAX, writable=True)
         self.entry: tuple[Value, ...] = ()
         self.zeros: set[Value] = set()
         self.masks: dict[Value, Value] = {}  # Vectors that are zero wherever a predicate is false.
@@ -135,12 +141,17 @@ class _Lowerer(HoistingWriter):
                 self.store(new)
             case Pseudo.PREFETCH:
                 assert new.access is not None and new.access.address is not None
-                start = self.clamp(new.access.address, 0, new.access.buffer.size - 1)
-                self.instruction("Y5_l2fetch", self.base(new.access.buffer) + start, *new.args)
+                *descriptor, end = new.args
+                assert isinstance(end, Linear)
+                start = self.maximum(self.minimum(new.access.address, end - 1), Linear(0))
+                self.instruction("Y5_l2fetch", self.base(new.access.buffer) + start, *descriptor)
+            case Pseudo.ARGUMENT:
+                assert isinstance(new.args[0], int)
+                results = (self.word(new.args[0], False, new.results[0]),)
             case Pseudo.FORK:
-                procedure, area = new.args
-                assert isinstance(area, Buffer)
-                self.add(Op(Pseudo.FORK, (), (procedure, self.entry[0], self.base(area)), op.location))
+                self.add(Op(Pseudo.FORK, (), (new.args[0], self.entry[0], self.entry[2]), op.location))
+            case Pseudo.CALL:
+                self.call(new)
             case _ if op.name == "V6_vmux" and new.args[2] in self.zeros:
                 results = (self.masked(new.value(0), new.value(1)),)
             case _ if op.name == "V6_vmux" and new.args[1] in self.zeros:
@@ -151,14 +162,35 @@ class _Lowerer(HoistingWriter):
                 self.zeros.update(results if is_zero else ())
         self.bind(op.results, results)
 
+    def word(self, offset: int, in_context: bool, result: Value) -> Value:
+        """A word of the arguments or of the context."""
+        access = Access(self.blocks[in_context], Linear(offset), 4)
+        block = self.entry[2 if in_context else 0]
+        return self.add(Op(form_named("L2_loadri_io"), (result,), (block, offset), self.location, access))[0]
+
     def base(self, buffer: Buffer) -> Linear:
-        if buffer.argument is None:
+        if buffer not in self.homes:
             return Linear.of(self.apply("C4_addipc", buffer))
-        arguments, share = self.entry
-        offset = buffer.argument * ARGUMENT_BYTES
-        access = Access(self.argument_array, Linear(offset), 4)
-        (pointer,) = self.instruction("L2_loadri_io", arguments, offset, access=access)
-        return Linear.of(pointer) + Linear.of(share) * (buffer.size * buffer.per_thread) + buffer.offset
+        home, share = self.homes[buffer], Linear.of(self.entry[1])
+        pointer = self.word(home.word, home.in_context, Value("R"))
+        return Linear.of(pointer) + share * (buffer.size * buffer.per_thread) + home.offset
+
+    def call(self, op: Op) -> None:
+        routine, *given = op.args
+        count = sum(isinstance(each, Linear) for each in given)
+        offset, base = -SAVE_AREA_BYTES - 4 * count, Linear(0)
+        for each in given:
+            if isinstance(each, Buffer):
+                base = self.base(each)
+                continue
+            assert isinstance(each, Linear)
+            store = Op(
+                Pseudo.STORE, (), (base + each,), op.location, Access(self.outgoing, Linear(offset), 4, True)
+            )
+            address_with(store, FRAME, offset)
+            self.add(store)
+            offset, base = offset + 4, Linear(0)
+        self.add(Op(Pseudo.CALL, (), (routine, count, self.entry[2]), op.location))
 
     def prefix(self, count: Linear) -> Value:
         """The predicate of the first `count` bytes."""
@@ -186,8 +218,7 @@ class _Lowerer(HoistingWriter):
         assert access is not None and access.address is not None
         if op.guard is None:
             return self.touch(op)[0]
-        admitted, op.guard = self.admitted(op.guard), None
-        inside = self.contained(access)
+        admitted, inside, op.guard = self.admitted(op.guard), self.contained(access, op.guard), None
         op.access = replace(access, address=inside)
         (loaded,) = self.touch(op)
         if not access.aligned and inside != access.address:
@@ -200,11 +231,14 @@ class _Lowerer(HoistingWriter):
             self.masks[vector] = predicate
         return vector
 
-    def contained(self, access: Access) -> Linear:
+    def contained(self, access: Access, guard: Guard | None) -> Linear:
         """The nearest address at which the whole vector lies in the buffer."""
         assert access.address is not None
-        last = max(access.buffer.size - VECTOR_BYTES, 0)
-        return self.clamp(access.address, 0, last + -last % VECTOR_BYTES if access.aligned else last)
+        end = (guard and guard.end) or Linear(access.buffer.size)
+        last = (
+            self.floor_divide(end - 1, VECTOR_BYTES) * VECTOR_BYTES if access.aligned else end - VECTOR_BYTES
+        )
+        return self.minimum(self.maximum(access.address, Linear(0)), self.maximum(last, Linear(0)))
 
     def store(self, op: Op) -> None:
         access = op.access
@@ -216,7 +250,7 @@ class _Lowerer(HoistingWriter):
             chosen = [self.apply("V6_pred_and", admitted, chosen[0]) if chosen else admitted]
         if access.aligned or not chosen:
             if op.guard is not None:
-                access = replace(access, address=self.contained(access))
+                access = replace(access, address=self.contained(access, op.guard))
             self.touch(Op(Pseudo.STORE, (), (value, *chosen), op.location, access))
             return
         # No unaligned store takes a predicate, so this is two aligned ones.
@@ -226,7 +260,7 @@ class _Lowerer(HoistingWriter):
         for offset, halves in ((0, (mask, zero)), (VECTOR_BYTES, (zero, mask))):
             part = replace(access, address=address - shift + offset, aligned=True)
             bytes_chosen = self.apply("V6_vandvrt", self.apply("V6_vlalignb", *halves, shift), Linear(-1))
-            part = replace(part, address=self.contained(part))
+            part = replace(part, address=self.contained(part, op.guard))
             self.touch(Op(Pseudo.STORE, (), (rotated, bytes_chosen), op.location, part))
 
     def touch(self, op: Op) -> tuple[Value, ...]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.machine import from_plain_register, to_plain_register
 from hvxdsl.compiler.ir.nodes import (
@@ -22,22 +20,22 @@ from hvxdsl.compiler.ir.writer import Rewriter
 from hvxdsl.compiler.passes.floats import to_ieee, to_qfloat
 
 
-def outline_threads(
-    nodes: list[Node], threads: int, reserve: Callable[[int], Buffer], area: int
-) -> list[Procedure]:
-    """The kernel's procedure, then one for each parallel region. `reserve` hands out workspace."""
-    outliner = _Outliner(threads, reserve, area)
-    outliner.add(Op(Pseudo.ENTRY, (Value("R"), Value("R", 0, 0)), (), None))
-    return [Procedure(outliner.run(nodes)), *outliner.workers]
+def outline_threads(nodes: list[Node], threads: int) -> tuple[list[Procedure], Buffer]:
+    """The routine's own procedure, then one for each parallel region; and the mailbox for their captures."""
+    outliner = _Outliner(threads)
+    outliner.add(_entry(Value("R", 0, 0)))
+    return [Procedure(outliner.run(nodes)), *outliner.workers], outliner.mailbox
+
+
+def _entry(share: Value) -> Op:
+    return Op(Pseudo.ENTRY, (Value("R"), share, Value("R")), (), None)
 
 
 class _Outliner(Rewriter):
-    def __init__(self, threads: int, reserve: Callable[[int], Buffer], area_bytes: int) -> None:
+    def __init__(self, threads: int) -> None:
         super().__init__()
         self.threads = threads
-        self.reserve = reserve
-        self.area_bytes = area_bytes
-        self.area: Buffer | None = None
+        self.mailbox = Buffer("mailbox", 0, writable=True)
         self.workers: list[Procedure] = []
 
     def visit_loop(self, loop: Loop) -> None:
@@ -52,7 +50,8 @@ class _Outliner(Rewriter):
         # Vectors go first, so that they are aligned and the scalars share a few cache lines.
         captured = sorted(free_values(region), key=lambda value: value.file in "RP")
         sizes = [4 if value.file in "RP" else VECTOR_BYTES for value in captured]
-        mailbox = self.reserve(sum(sizes))
+        mailbox = self.mailbox
+        mailbox.size = max(mailbox.size, sum(sizes))
         worker = _Worker(self.threads)
         worker.location = self.location
         for index, (value, size) in enumerate(zip(captured, sizes, strict=True)):
@@ -67,9 +66,8 @@ class _Outliner(Rewriter):
                 worker.mapping[value] = to_qfloat(worker, received, value.qfloat)
             else:
                 worker.mapping[value] = from_plain_register(worker, received, value.file)
-        self.area = self.area or self.reserve(self.area_bytes)
         self.workers.append(Procedure(worker.run(region.body)))
-        self.add(Op(Pseudo.FORK, (), (self.workers[-1], self.area), self.location))
+        self.add(Op(Pseudo.FORK, (), (self.workers[-1],), self.location))
 
 
 class _Worker(Rewriter):
@@ -77,7 +75,7 @@ class _Worker(Rewriter):
         super().__init__()
         self.threads = threads
         self.share = Value("R", 0, threads - 1)
-        self.add(Op(Pseudo.ENTRY, (Value("R"), self.share), (), None))
+        self.add(_entry(self.share))
 
     def visit_loop(self, loop: Loop) -> None:
         if not loop.shared:

@@ -20,20 +20,20 @@ from hvxdsl.compiler.ir.nodes import (
     Slot,
     operations,
 )
-from hvxdsl.compiler.ir.registers import CALLEE_SAVED
+from hvxdsl.compiler.ir.registers import SAVE_AREA_BYTES
 from hvxdsl.compiler.passes.addressing import address_with, offset_range
 from hvxdsl.compiler.registers.liveness import Liveness, Timeline
 
 # A FastRPC thread has 16 KiB, of which the framework uses some.
 MOST_FRAME_BYTES = 12 * 1024
-SAVE_AREA_BYTES = 4 * len(CALLEE_SAVED)
 _REACH = offset_range(VECTOR_BYTES)
 
 
 class Frame:
-    def __init__(self) -> None:
+    def __init__(self, nodes: list[Node]) -> None:
         self.vector_slots = 0
-        self.scalar_slots = 0
+        counts = (op.args[1] for op in operations(nodes) if op.code is Pseudo.CALL)
+        self.scalar_slots = max((each for each in counts if isinstance(each, int)), default=0)
         self.vectors = Buffer("vector spills", MOST_FRAME_BYTES, writable=True)
         self.scalars = Buffer("scalar spills", MOST_FRAME_BYTES, writable=True)
 
@@ -79,7 +79,7 @@ class Frame:
         if not spills:
             return
         liveness = Liveness(nodes, scheduled=False)
-        first = self.vector_slots if file == "V" else 0
+        first = self.vector_slots if file == "V" else self.scalar_slots
         numbers: dict[Argument, int] = {}
         timelines: list[Timeline[None]] = []
         for slot in dict.fromkeys(op.args[-1] for op in spills):
@@ -92,7 +92,7 @@ class Frame:
         if file == "V":
             self.vector_slots += len(timelines)
         else:
-            self.scalar_slots = len(timelines)
+            self.scalar_slots += len(timelines)
         self._rewrite(nodes, file, numbers)
 
     def _rewrite(self, nodes: list[Node], file: str, numbers: dict[Argument, int]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.machine import MachineWriter, from_plain_register, to_plain_register
 from hvxdsl.compiler.ir.nodes import (
+    CALLS,
     Carried,
     Loop,
     Node,
@@ -39,8 +40,8 @@ _FEW_PARKED = 8
 def spill(nodes: list[Node], file: str, limits: Limits) -> Counter[Location | None]:
     """Change the nodes in place, and return how many values each line of source had to spill."""
     pressure = max(Liveness(nodes, scheduled=False).pressure_in(file))
-    has_fork = any(op.code is Pseudo.FORK for op in operations(nodes))
-    if pressure <= len(REGISTERS[file]) and not limits.is_lowered(file) and not has_fork:
+    has_call = any(op.code in CALLS for op in operations(nodes))
+    if pressure <= len(REGISTERS[file]) and not limits.is_lowered(file) and not has_call:
         return Counter()
     spiller = _Spiller(file, limits, nodes)
     spiller.demote_carried(nodes)
@@ -131,7 +132,7 @@ class _Spiller(MachineWriter):
                     max(own, len(live) + inner_own),
                     max(demand, len(live) + inner_demand + reloaded),
                 )
-            elif node.code is Pseudo.FORK:
+            elif node.code in CALLS:
                 own = demand = _NEVER
             live.update(each for each in read if each not in outer)
             borrowed = len(outer.intersection(read if isinstance(node, Op) else node.entry_uses()))
@@ -286,7 +287,7 @@ class _Spiller(MachineWriter):
             scope.resident.get(each, each) if isinstance(each, Value) else each for each in op.args
         )
         self.release(scope, reads, index)
-        for value in list(scope.resident) if op.code is Pseudo.FORK else ():
+        for value in list(scope.resident) if op.code in CALLS else ():
             self.evict(scope, value)
         self.make_room(scope, len(self.mine(op.results)), (), scope.limit)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op
 from hvxdsl.compiler.ir.writer import Writer
-from hvxdsl.errors import HvxError, Location, user_location
+from hvxdsl.errors import HvxError, Location, call_chain, user_location
 from hvxdsl.isa import Target
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_OPERATIONS = 200_000
 MOST_NESTING = 32
+MOST_CALL_DEPTH = 16
 
 # A vector register, or a scalar.
 Part = Value | Linear
@@ -24,7 +27,7 @@ Part = Value | Linear
 
 def mistake(message: str, hint: str | None = None) -> HvxError:
     """An error at the user's line."""
-    return HvxError(message, location=user_location(), hint=hint)
+    return HvxError(message, location=call_chain(through_routines=True), hint=hint)
 
 
 @dataclass(eq=False)
@@ -59,7 +62,7 @@ class Traced:
         if not self._scope.is_open:
             loop = self._scope.loop
             if loop is None:
-                raise mistake("this value belongs to a kernel that has already been built")
+                raise mistake("this value belongs to a kernel or a routine that has already been recorded")
             noun = "k.when" if loop.kind is Kind.BRANCH else "loop"
             line = loop.location.line if loop.location else "?"
             raise mistake(
@@ -90,6 +93,9 @@ class Recorder(Writer):
         self.variables: list[weakref.ref[Traced]] = []
         self.counters: set[Value] = set()
         self.count = 0
+        self.call_depth = 0
+        # For a value that integer arithmetic made: the result, the operator and its operands.
+        self.derivations: dict[Value, tuple[Linear, str, Linear, Linear]] = {}
         self.unentered: Location | None = None  # Of a k.when that no with statement has entered.
         self.clock = 0  # Ticks as each scope opens, so that a read can be dated.
 
@@ -103,6 +109,29 @@ class Recorder(Writer):
         self.check_entered()
         op.location = user_location()
         return super().add(op)
+
+    def derive(self, result: Linear, operator: str, left: Linear, right: Linear) -> None:
+        for value in result.terms:
+            if value not in left.terms and value not in right.terms:
+                self.derivations[value] = result, operator, left, right
+
+    @contextmanager
+    def routine(self, body: Scope) -> Iterator[None]:
+        """Record a routine into `body`. It can read its caller's values, but is inside none of its loops."""
+        if self.call_depth >= MOST_CALL_DEPTH:
+            raise mistake(
+                f"routines may call each other at most {MOST_CALL_DEPTH} deep", "They cannot recurse."
+            )
+        self.check_entered()
+        outer = self.nodes, self.scopes, self.variables, self.counters, self.count, self.call_depth
+        self.nodes, self.scopes, self.variables, self.counters, self.count = body.nodes, [body], [], set(), 0
+        self.call_depth += 1
+        try:
+            yield
+            self.check_entered()
+            self.close(body)
+        finally:
+            self.nodes, self.scopes, self.variables, self.counters, self.count, self.call_depth = outer
 
     def check_entered(self) -> None:
         if self.unentered is not None:

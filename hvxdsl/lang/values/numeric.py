@@ -315,7 +315,10 @@ def binary(operator: str, a: object, b: object) -> Numeric:
         and (operator in ("//", "%") or (in_registers and operator in scalar_ops.OPERATORS))
     ):
         x, y = (Scalar(recorder, dtype, each)._linear() for each in (lefts, rights))
-        return Scalar(recorder, dtype, [scalar_ops.binary(recorder, operator, dtype, x, y)])
+        value = scalar_ops.binary(recorder, operator, dtype, x, y)
+        if dtype is i32:
+            recorder.derive(value, operator, x, y)
+        return Scalar(recorder, dtype, [value])
     if operator in ("/", "//", "%"):
         return _divide_vectors(operator, a, b, constant)
     for operand, other in ((a, b), (b, a)) if operator == "+" else ():

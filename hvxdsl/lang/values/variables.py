@@ -37,6 +37,8 @@ class Variable(Numeric):
         self._read()
         parallel = self._recorder.parallel_scope
         scopes = self._recorder.scopes
+        if self._scope not in scopes:
+            raise mistake("a routine cannot change its caller's variable", "Store the result in a tensor.")
         if parallel is not None and scopes.index(self._scope) < scopes.index(parallel):
             raise mistake(
                 "the iterations of k.parallel must be independent, so they cannot change an outer variable",

@@ -118,7 +118,7 @@ def problem_of(conv: Filter, source: Source, sink: Sink, others: int = 0) -> Pro
 
 
 def bytes_of(tensor: hx.Tensor) -> int:
-    return tensor.shape[0] * tensor.strides[0] * tensor.dtype.size
+    return tensor.max_shape[0] * int(tensor.strides[0]) * tensor.dtype.size
 
 
 def convolve_in_blocks(method: Method, sink: Sink, length: hx.Scalar) -> None:

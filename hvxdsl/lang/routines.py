@@ -1,0 +1,160 @@
+"""`@hx.function`: Python functions that are compiled once for each distinct use, and called."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.nodes import (
+    Argument,
+    Buffer,
+    Home,
+    Kind,
+    Loop,
+    Op,
+    Pseudo,
+    Routine,
+    buffers_of,
+    free_values,
+    operations,
+)
+from hvxdsl.errors import HvxError, Location, call_traced, user_location
+from hvxdsl.lang.arguments import Binding
+from hvxdsl.lang.builder import Builder
+from hvxdsl.lang.memory import OwnMemory
+from hvxdsl.lang.tracing.fingerprint import fingerprint
+from hvxdsl.lang.tracing.recorder import Scope, mistake
+from hvxdsl.lang.types import f32, i32
+from hvxdsl.lang.values.numeric import Scalar, constant_bits
+
+Arguments = ParamSpec("Arguments")
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """Its arguments are the binding's words, captured values, windows, captured buffers, then scratch."""
+
+    routine: Routine
+    values: list[Value]
+    buffers: list[Buffer]
+    written: list[bool]  # For each window.
+    scratch_bytes: int
+
+
+def function(definition: Callable[Arguments, None], /) -> Callable[Arguments, None]:
+    """Make a routine of a function that takes a Builder, tensors, scalars and any Python values.
+
+    It is compiled once for each distinct use, and called. A number that is given for a parameter which is
+    annotated `hx.Scalar` is passed at run time.
+    """
+    if not inspect.isfunction(definition) or inspect.isgeneratorfunction(definition):
+        raise HvxError("@hx.function must decorate a function, and not a generator", location=user_location())
+    signature = inspect.signature(definition)
+    scalars = {name for name, each in signature.parameters.items() if _is_scalar(each.annotation)}
+
+    @functools.wraps(definition)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        try:
+            bound = signature.bind(*arguments, **named)
+        except TypeError as error:
+            raise mistake(f"{definition.__name__} cannot be called so: {error}") from None
+        bound.apply_defaults()
+        k = next((each for each in bound.arguments.values() if isinstance(each, Builder)), None)
+        if k is None:
+            raise mistake(f"{definition.__name__} runs on the DSP, so a kernel must call it, and pass its k")
+        for name in scalars:
+            if isinstance(number := bound.arguments[name], numbers.Real):
+                dtype = i32 if isinstance(number, numbers.Integral) else f32
+                bound.arguments[name] = Scalar(k._recorder, dtype, [constant_bits(dtype, number)])
+        record_call(k, definition.__name__, definition, bound.args, bound.kwargs)
+
+    return call
+
+
+def _is_scalar(annotation: object) -> bool:
+    return annotation is Scalar or (isinstance(annotation, str) and annotation.split(".")[-1] == "Scalar")
+
+
+def record_call(
+    k: Builder,
+    name: str,
+    definition: Callable[..., object],
+    arguments: tuple[Any, ...],
+    named: dict[str, Any],
+) -> None:
+    recorder = k._recorder
+    is_parallel = recorder.parallel_scope is not None
+    threads = 1 if is_parallel else k.threads
+    pinned: set[Buffer] = set()
+    while True:
+        scope = Scope(None, [])
+        binding = Binding(recorder, scope, (arguments, named), pinned)
+        known: dict[int, Hashable] = {**binding.described, id(k): "k"}
+        key = fingerprint((name, threads, definition, binding.arguments), known, k._kept)
+        recording = k._recordings.get(key) or _record(k, name, definition, binding, scope, threads)
+        if key is not None and not recording.values:
+            k._recordings[key] = recording
+        # The routine may also reach a window's memory by itself, through a closure or as state.
+        shared = {each.source.buffer for each in binding.windows if each.source.buffer.writable}
+        if shared.isdisjoint(recording.buffers):
+            break
+        pinned |= shared.intersection(recording.buffers)
+    words: list[Argument] = [*binding.words, *map(Linear.of, recording.values)]
+    for window, is_written in zip(binding.windows, recording.written, strict=True):
+        if is_written:
+            window.source.note_store(f"{name} writes to {window.source.buffer.name}, but it")
+        words += [window.source.buffer, window.base]
+    scratch = recording.scratch_bytes
+    own = [k._memory.reserve(scratch, per_thread=is_parallel, is_for_one_call=True)] if scratch else []
+    words += [word for buffer in (*recording.buffers, *own) for word in (buffer, Linear(0))]
+    recorder.add(Op(Pseudo.CALL, (), (recording.routine, *words), None))
+
+
+def _record(
+    k: Builder, name: str, definition: Callable[..., object], binding: Binding, scope: Scope, threads: int
+) -> _Recording:
+    code = definition.__code__
+    location = Location(code.co_filename, code.co_firstlineno)
+    memory = OwnMemory(threads)
+    with k._in_routine(scope, memory):
+        arguments, named = binding.arguments
+        if call_traced(definition, *arguments, **named) is not None:
+            raise HvxError(
+                f"{name} is a routine, so it cannot return a value",
+                location=location,
+                hint="Store it in a tensor.",
+            )
+    free = free_values(Loop(Kind.BRANCH, Value("R"), Linear(1), None, scope.nodes))
+    parameters = list(binding.words.values())
+    captured = [value for value in free if value not in parameters]
+    if any(value.file != "R" for value in captured):
+        raise mistake(
+            f"{name} uses its caller's vector or truth value, but a routine takes only tensors and scalars",
+            "Compute it inside, or store it in a k.scratch.",
+        )
+    loads = (
+        Op(Pseudo.ARGUMENT, (value,), (4 * at,), None) for at, value in enumerate([*parameters, *captured])
+    )
+    body = [*loads, *scope.nodes]
+    offsets, scratch_bytes = memory.plan(body)
+    windows = [window.storage.buffer for window in binding.windows]
+    own = {*windows, *offsets, *(table.buffer for table in memory.tables.values())}
+    buffers = [
+        each
+        for each in dict.fromkeys(b for op in operations(body) for b in buffers_of(op))
+        if each not in own
+    ]
+    first = len(parameters) + len(captured)
+    homes = {buffer: Home(4 * at) for at, buffer in enumerate([*windows, *buffers], first)}
+    arena = 4 * (first + len(homes))
+    homes |= {buffer: Home(arena, offset) for buffer, offset in offsets.items()}
+    for window in binding.windows:
+        # What is only read can be loaded early, and compiles alike wherever it lies.
+        window.storage.buffer.writable = window.storage.is_written
+    routine = Routine(name, location, body, homes, threads, is_kernel=False)
+    return _Recording(routine, captured, buffers, [each.writable for each in windows], scratch_bytes)

@@ -1,0 +1,27 @@
+"""Votes for the DSP's clock."""
+
+from __future__ import annotations
+
+from hvxdsl.encoders import Function, R, scalar
+from hvxdsl.skel.imports import SP, Imports
+from hvxdsl.skel.options import POWER_CORNERS
+
+_POWER_REQUEST_BYTES = 120
+_DCVS_V2, _PERFORMANCE_MODE = 7, 0x10
+
+
+def emit_vote(code: Function, imports: Imports, level: str) -> None:
+    """void vote(void): a refusal is no reason to fail a call."""
+    corner = POWER_CORNERS[level]
+    # Version 2, because a phone refuses version 3 once any client has voted with version 2.
+    # DCVS is off (byte 8); byte 16 says that the target, least and greatest corners are set.
+    words = {0: _DCVS_V2, 8: _PERFORMANCE_MODE << 8, 16: 1, 20: corner * 0x010101}
+    here = code.label()
+    code.bind(here)
+    code.packet(scalar.allocframe_I(_POWER_REQUEST_BYTES))
+    for offset in range(0, _POWER_REQUEST_BYTES, 4):
+        code.packet(scalar.memw_RII(SP, offset, words.get(offset, 0)))
+    # Any address of our own serves to tell this client from others.
+    code.packet(scalar.R_add_pc_I(R[0], here), scalar.R_equals_R(R[1], SP))
+    imports.call("HAP_power_set")
+    code.packet(scalar.dealloc_return())
