@@ -179,6 +179,10 @@ def kernels_in(path: str) -> dict[str, Kernel]:
     """Run a user's file as a module, and find its kernels."""
     from hvxdsl.lang.kernel import Kernel
 
+    return {name: value for name, value in vars(run_file(path)).items() if isinstance(value, Kernel)}
+
+
+def run_file(path: str) -> types.ModuleType:
     source = read_file(path)
     module = types.ModuleType(f"_hvx_file_{len(_user_files)}")
     module.__file__ = path
@@ -197,7 +201,7 @@ def kernels_in(path: str) -> dict[str, Kernel]:
                 ) from None
             raise HvxError(f"{path} is not Python source in UTF-8") from None
         exec(code, vars(module))
-    return {name: value for name, value in vars(module).items() if isinstance(value, Kernel)}
+    return module
 
 
 @contextlib.contextmanager

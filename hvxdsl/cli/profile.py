@@ -7,21 +7,21 @@ from typing import Any
 
 import click
 
-from hvxdsl.cli import options
+from hvxdsl.cli import foreign, options
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.errors import HvxError
-from hvxdsl.fastrpc.npz import read_npz
 from hvxdsl.profile import Report, profile_function, profile_library
 from hvxdsl.verification import generate_inputs
 
 
 @click.command("profile")
 @click.argument("name", metavar="KERNEL|LIB.so")
-@click.argument("inputs", metavar="[IN.npz]", required=False)
+@click.argument("files", metavar="[IN.npz]", nargs=-1)
 @options.build_options
 @click.option(
     "--function", metavar="NAME", help="Call this C function of any .so or .o, on the arrays in order."
 )
+@foreign.call_options
 @click.option(
     "--cache", is_flag=True, help="Count the bytes that miss a 512 KiB cache. This runs more slowly."
 )
@@ -33,9 +33,10 @@ from hvxdsl.verification import generate_inputs
 @click.option("--json", "as_json", is_flag=True, help="Print one object in place of the table.")
 def command(
     name: str,
-    inputs: str | None,
+    files: tuple[str, ...],
     build: options.BuildOptions,
     function: str | None,
+    call: dict[str, Any],
     cache: bool,
     method: str | None,
     html: str | None,
@@ -44,16 +45,23 @@ def command(
 ) -> None:
     """Run a kernel in the simulator, and show each loop's modelled cycles against its bound.
 
-    KERNEL runs on generated inputs unless IN.npz is given.
+    KERNEL runs on generated inputs unless IN.npz is given. With --function, more .o and .so files may follow.
     """
+    others = [path for path in files if function and foreign.is_code(path)]
+    data = [path for path in files if path not in others]
+    if len(data) > 1:
+        raise click.UsageError(f"got more than one IN.npz: {', '.join(data)}")
+    inputs = data[0] if data else None
+    if call and function is None:
+        raise click.UsageError("--stack, --import, --relaxed-alignment and --slack need --function")
     if function is None and not name.lower().endswith((".so", ".o")):
         report = _of_kernel(name, inputs, build, cache)
     elif build.settings or build.opt is not None:
         raise click.UsageError(f"-p and -O apply to a KERNEL, but {name} is already built")
     elif function is not None:
-        report = profile_function(
-            name, function, *_arguments(inputs), ieee_fp=build.target.ieee_fp, cache_model=cache
-        )
+        call |= {"ieee_fp": build.target.ieee_fp, "cache_model": cache}
+        with options.user_errors():
+            report = profile_function([name, *others], function, *foreign.arguments(inputs), **call)
     else:
         report = _of_library(name, method, inputs, build.target.ieee_fp, cache, source)
     if html is not None:
@@ -85,12 +93,3 @@ def _of_library(
     return profile_library(
         path, tensors, method=method, ieee_fp=ieee_fp, cache_model=cache, source_folder=source
     )
-
-
-def _arguments(path: str | None) -> list[Any]:
-    """A file's arrays in order, as pointers. One with no axes is a C int or float."""
-    if path is None:
-        return []
-    _, names = read_npz(path, ())
-    arrays, _ = read_npz(path, names)
-    return [array.copy() if array.ndim else array.item() for array in arrays.values()]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import os
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
+from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 from elftools.elf.elffile import ELFFile
 
 from hvxdsl.elf.record import SECTION, decode_record
@@ -20,7 +21,8 @@ from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file
 
 DT_NEEDED, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ = 1, 2, 4, 5, 6, 7, 8
-DT_STRSZ, DT_SONAME, DT_TEXTREL, DT_JMPREL = 10, 14, 22, 23
+DT_STRSZ, DT_SONAME, DT_REL, _DT_RELSZ, DT_PLTREL, DT_TEXTREL, DT_JMPREL = 10, 14, 17, 18, 20, 22, 23
+_R_GLOB_DAT, _R_JMP_SLOT = 33, 34
 _DT_GNU_HASH, _DT_VERSYM = 0x6FFFFEF5, 0x6FFFFFF0
 _ENTRY_SUFFIX = "_skel_handle_invoke"
 
@@ -44,6 +46,7 @@ class Symbol:
     weak: bool
     local: bool
     is_function: bool
+    absolute: bool
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,10 @@ class SharedObject:
             raise HvxError(f"cannot use {self.name}: {error.message}") from None
 
     @property
+    def is_ours(self) -> bool:
+        return self._record is not None
+
+    @property
     def code(self) -> Segment:
         """The first executable segment, which in our libraries is the only one."""
         for segment in self.segments:
@@ -100,7 +107,9 @@ class SharedObject:
 
     @property
     def imports(self) -> list[Symbol]:
-        return [symbol for symbol in self.symbols if symbol.name and not symbol.defined]
+        """An undefined symbol that no relocation uses is never looked up."""
+        used = {relocation.symbol for relocation in self.relocations}
+        return [s for index, s in enumerate(self.symbols) if s.name and not s.defined and index in used]
 
     @property
     def entries(self) -> list[str]:
@@ -178,12 +187,9 @@ class SharedObject:
         self.soname = text(self.tags[DT_SONAME]) if DT_SONAME in self.tags else None
         self.needed = [text(value) for tag, value in entries if tag == DT_NEEDED]
         self.relocations = [
-            Relocation(address, info & 0xFF, info >> 8, addend)
-            for start, size in ((DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ))
-            if self.tags.get(size)
-            for address, info, addend in struct.iter_unpack(
-                "<IIi", self.at(self.tags[start], self.tags[size])
-            )
+            *self._relocations(DT_RELA, DT_RELASZ, has_addends=True),
+            *self._relocations(DT_REL, _DT_RELSZ, has_addends=False),
+            *self._relocations(DT_JMPREL, DT_PLTRELSZ, has_addends=self.tags.get(DT_PLTREL) != DT_REL),
         ]
         if DT_HASH in self.tags:
             (count,) = struct.unpack("<I", self.at(self.tags[DT_HASH] + 4, 4))
@@ -193,8 +199,25 @@ class SharedObject:
             tables = [start for start in starts if start > self.tags[DT_SYMTAB]]
             count = (min(tables) - self.tags[DT_SYMTAB]) // 16
         self.symbols = [
-            Symbol(text(name), address, section != 0, info >> 4 == 2, info >> 4 == 0, info & 15 == 2)
+            Symbol(
+                text(name),
+                address,
+                section != 0,
+                info >> 4 == 2,
+                info >> 4 == 0,
+                info & 15 == 2,
+                section == SHN_INDICES.SHN_ABS,
+            )
             for name, address, _, info, _, section in struct.iter_unpack(
                 "<IIIBBH", self.at(self.tags[DT_SYMTAB], 16 * count)
             )
         ]
+
+    def _relocations(self, start: int, size: int, *, has_addends: bool) -> Iterator[Relocation]:
+        table = self.at(self.tags[start], self.tags[size]) if self.tags.get(size) else b""
+        for address, info, *addend in struct.iter_unpack("<IIi" if has_addends else "<II", table):
+            kind = info & 0xFF
+            # A REL addend is the word to be patched, unless that is a slot of the offset table.
+            if not has_addends and kind not in (0, _R_GLOB_DAT, _R_JMP_SLOT):
+                addend += struct.unpack("<i", self.at(address, 4))
+            yield Relocation(address, kind, info >> 8, sum(addend))

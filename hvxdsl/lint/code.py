@@ -11,6 +11,7 @@ from typing import Literal
 
 from hvxdsl.asm import DecodedPacket
 from hvxdsl.asm.packets.legality import broken_rule
+from hvxdsl.asm.packets.narrow import narrow_vector_sign
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.elf.signature import Signature
 from hvxdsl.errors import HvxError
@@ -64,6 +65,10 @@ def check_code(library: SharedObject, target: Target) -> Iterator[Finding]:
         *_frames(flow),
     ):
         places[problem].append((address, f" `{instruction}`"))
+    for segment in library.segments:
+        if segment.executable and signature is None and (sign := narrow_vector_sign(segment.content)):
+            consequence = "vectors have 128 bytes, so results are wrong"
+            yield Finding("warning", "vector-length", f"it {sign[1]}", consequence, segment.address + sign[0])
     for problem, found in places.items():
         address, text = min(found)
         line = signature and signature.location(address - library.code.address)

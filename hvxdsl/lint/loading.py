@@ -99,6 +99,8 @@ def _check_segments(library: SharedObject) -> Iterator[Finding]:
         yield Finding("error", "layout", "it has no SysV hash table (DT_HASH)", consequence)
     if library.tags.get(DT_HEXAGON_VER, 3) != 3:
         yield doubt(f"DT_HEXAGON_VER is {library.tags[DT_HEXAGON_VER]}, not 3")
+    if shared.DT_REL in (*library.tags, library.tags.get(shared.DT_PLTREL)):
+        yield doubt("it has REL relocations, which no library known to load has; link without -z rel")
     if kinds := sorted({each.kind for each in library.relocations} - set(_KNOWN_RELOCATIONS)):
         yield doubt(f"it has relocations of type {', '.join(map(str, kinds))}; compile with -fPIC")
     writable = [range(s.address, s.address + s.memory_bytes) for s in library.segments if s.writable]

@@ -154,8 +154,15 @@ def cycle_bound(packets: Iterable[DecodedPacket]) -> tuple[float, str]:
 class Analysis:
     """Turns the counts of one call into reports. `notes` has each loop's line and unrolling, by address."""
 
-    def __init__(self, machine: Machine, module: Module, profile: Profile, notes: LoopNotes) -> None:
-        self._module = module
+    def __init__(
+        self,
+        machine: Machine,
+        module: Module,
+        profile: Profile,
+        notes: LoopNotes,
+        neighbours: Iterable[Module] = (),
+    ) -> None:
+        self._modules = sorted({module, *neighbours}, key=lambda each: each.base)
         self._notes = notes
         decoded = {address: machine.packet_at(address) for address in profile.packets}
         executions = {address: counts.executions for address, counts in profile.packets.items()}
@@ -163,6 +170,7 @@ class Analysis:
         self._packets: dict[int, PacketReport] = {}
         for address, live in flow.live_registers().items():
             counts, files = profile.packets[address], Counter(file for file, _ in live)
+            module = self._module_at(address)
             self._packets[address] = PacketReport(
                 address - module.base,
                 _moved(decoded[address], -module.base),
@@ -191,6 +199,9 @@ class Analysis:
             self._in_order(outside),
         )
 
+    def _module_at(self, address: int) -> Module:
+        return next((each for each in self._modules[::-1] if each.base <= address), self._modules[0])
+
     def _in_order(self, addresses: Iterable[int]) -> tuple[PacketReport, ...]:
         return tuple(self._packets[address] for address in sorted(addresses))
 
@@ -207,7 +218,7 @@ class Analysis:
         header = self._packets[loop.header]
         location, iterations = self._notes.get(loop.header, (header.locations[0], 1))
         return LoopReport(
-            name=short_name(location) if location else self._module.describe(loop.header),
+            name=short_name(location) if location else self._module_at(loop.header).describe(loop.header),
             address=header.address,
             location=location,
             entries=header.executions - loop.repeats,

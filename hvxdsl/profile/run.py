@@ -63,15 +63,3 @@ def profile_library(
         notes = library.notes if isinstance(library, Library) else ()
         analysis = Analysis(machine, module, last.profile, loops)
         return analysis.report(name, last.packets, last.cycles, last.miss_bytes, notes)
-
-
-def profile_function(
-    code: bytes | Path, function: str, /, *arguments: Any, ieee_fp: bool = False, cache_model: bool = False
-) -> Report:
-    """Profile one call of a C function in any .so or .o. The arguments are as for `Module.call`."""
-    with Machine(ieee_fp=ieee_fp, profile=True, cache_model=cache_model) as machine:
-        module = machine.load(code)
-        result = module.call(function, *arguments)
-        assert result.profile is not None
-        analysis = Analysis(machine, module, result.profile, {})
-        return analysis.report(function, result.packets, result.cycles, result.miss_bytes, ())

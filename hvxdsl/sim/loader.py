@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from hvxdsl.asm.objects.objectfile import SHN_ABS
+from hvxdsl.asm.packets.narrow import narrow_vector_sign
 from hvxdsl.errors import HvxError, Location
+from hvxdsl.files import read_file
 from hvxdsl.sim.faults import MissingImportError
 from hvxdsl.sim.memory import PAGE, Buffer, Memory, round_up
 
@@ -31,8 +35,8 @@ _DT_INIT, _DT_FINI, _DT_INIT_ARRAY, _DT_FINI_ARRAY, _DT_INIT_ARRAYSZ, _DT_FINI_A
     28,
 )
 _R_NONE, _R_32, _R_32_PCREL, _R_GLOB_DAT, _R_JMP_SLOT, _R_RELATIVE = 0, 6, 31, 33, 34, 35
-# REL, RELR, and Android's packings of those and of RELA.
-_OTHER_RELOCATION_TAGS = {17, 36, 0x6000000F, 0x60000011, 0x6FFFE000}
+# RELR, and Android's packings.
+_PACKED_RELOCATION_TAGS = {36, 0x6000000F, 0x60000011, 0x6FFFE000}
 _LARGEST_ALIGNMENT = 1 << 20
 
 # The address of an import, or None if nothing provides it.
@@ -80,6 +84,22 @@ def file_type(content: bytes, name: str) -> int:
     return kind
 
 
+def read_source(source: object) -> tuple[str, bytes]:
+    """The name and content of a file, from its path or its bytes."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return "the module", bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise HvxError(f"cannot load {source!r}: give a path, or the bytes of a file")
+    return os.fsdecode(source), read_file(source)
+
+
+def common_type(files: Sequence[tuple[str, bytes]], name: str | None) -> int:
+    kinds = [file_type(content, name or label) for label, content in files]
+    if len(kinds) != 1 and set(kinds) != {ET_REL}:
+        raise HvxError("a list to load must hold object files", hint="Load each library by itself.")
+    return kinds[0]
+
+
 def architecture(content: bytes) -> int:
     """The version in e_flags, whose hex digits are to be read as decimal."""
     return 10 * (content[36] >> 4) + (content[36] & 15)
@@ -116,6 +136,11 @@ def _place_segment(memory: Memory, image: Image, address: int, content: bytes, s
     writable, executable = bool(flags & _PF_W), bool(flags & _PF_X)
     what = "code" if executable else "data" if writable else "constants"
     place(memory, image, what, address, content, size, writable=writable, executable=executable)
+
+
+def note_narrow_vectors(image: Image, code: bytes) -> None:
+    if sign := narrow_vector_sign(code):
+        image.notes.append(f"{image.name} {sign[1]}")
 
 
 def patch(memory: Memory, image: Image, address: int, content: bytes) -> None:
@@ -162,7 +187,7 @@ def _static_symbols(content: bytes, base: int) -> dict[str, int]:
             for name, value, _, info, _, section in entries:
                 if name and section and info & 15 <= _STT_FUNC:
                     text = _text(content, sections[table.link].offset + name)
-                    symbols[text.decode(errors="replace")] = base + value
+                    symbols[text.decode(errors="replace")] = value if section == SHN_ABS else base + value
     return symbols
 
 
@@ -194,6 +219,8 @@ def load_program(memory: Memory, image: Image, content: bytes, *, whole_pages: b
             start = min(start, max(address - address % PAGE, floor))
             floor = end = max(end, min(round_up(end, PAGE), ceiling))
         _place_segment(memory, image, start, bytes(address - start) + data, end - start, flags)
+        if flags & _PF_X:
+            note_narrow_vectors(image, data)
     image.symbols = _static_symbols(content, 0)
     image.read_lines = lambda: debug_lines(content)
 
@@ -221,8 +248,8 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
         raise damaged(image.name, "it has no segment to load")
     if "PT_TLS" in library.segment_kinds:
         raise HvxError(f"cannot open {image.name}: thread-local storage is not modelled")
-    if library.tags.keys() & _OTHER_RELOCATION_TAGS:
-        raise HvxError(f"cannot open {image.name}: it has REL or packed relocations, where only RELA will do")
+    if library.tags.keys() & _PACKED_RELOCATION_TAGS:
+        raise HvxError(f"cannot open {image.name}: it has packed relocations; link without --pack-dyn-relocs")
     imports = bind(image.name, ((symbol.name, symbol.weak) for symbol in library.imports), resolve)
     extent = max(segment.address + segment.memory_bytes for segment in library.segments)
     alignment = max(PAGE, *(min(segment.alignment, _LARGEST_ALIGNMENT) for segment in library.segments))
@@ -231,8 +258,12 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
         flags = _PF_X * segment.executable | _PF_W * segment.writable
         address = base + segment.address
         _place_segment(memory, image, address, segment.content, segment.memory_bytes, flags)
+        if segment.executable and not library.is_ours:
+            note_narrow_vectors(image, segment.content)
 
-    values = [base + s.address if s.defined else imports.get(s.name, 0) for s in library.symbols]
+    values = [
+        s.address + base * (not s.absolute) if s.defined else imports.get(s.name, 0) for s in library.symbols
+    ]
     for relocation in library.relocations:
         if relocation.kind != _R_NONE:
             address = base + relocation.address
@@ -240,7 +271,7 @@ def load_library(memory: Memory, image: Image, content: bytes, resolve: Resolver
             patch(memory, image, address, struct.pack("<I", value & 0xFFFFFFFF))
 
     image.symbols = _static_symbols(content, base)
-    image.symbols.update((name, base + symbol.address) for name, symbol in library.exports.items())
+    image.symbols.update((name, s.address + base * (not s.absolute)) for name, s in library.exports.items())
     image.exports = frozenset(library.exports)
     image.read_lines = lambda: _lines(library)
     tags = library.tags

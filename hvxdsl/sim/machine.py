@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from hvxdsl.asm import DecodedPacket
 from hvxdsl.elf import shells
 from hvxdsl.errors import HvxError
-from hvxdsl.files import read_file
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_LAST, PARSE_MASK
 from hvxdsl.sim import abi, loader
 from hvxdsl.sim.engine.handlers import Dialect, IeeeMode
@@ -147,17 +146,16 @@ class Machine:
 
     # Modules.
 
-    def load(self, source: Source, name: str | None = None, *, strict_imports: bool = False) -> Module:
-        """Load a .so, a .o or a static program, bind its imports and run its initialisers.
+    def load(
+        self, source: Source | list[Source], name: str | None = None, *, strict_imports: bool = False
+    ) -> Module:
+        """Load a .so, a static program, or a .o or a list of them, bind its imports and run its initialisers.
 
         With `strict_imports`, a library does not get those of our imports that phones lack.
         """
-        is_content = isinstance(source, bytes | bytearray | memoryview)
-        if not is_content and not isinstance(source, str | os.PathLike):
-            raise HvxError(f"cannot load {source!r}: give a path, or the bytes of a file")
-        content = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else read_file(source)
-        image = Image(name or ("the module" if is_content else os.fsdecode(source)))
-        kind = loader.file_type(content, image.name)
+        files = [loader.read_source(each) for each in (source if isinstance(source, list) else [source])]
+        image = Image(name or " + ".join(label for label, _ in files))
+        kind, content = loader.common_type(files, name), files[0][1]
         image.arch = loader.architecture(content)
         module = None
         try:
@@ -166,9 +164,9 @@ class Machine:
             elif kind == loader.ET_EXEC:
                 loader.load_program(self._memory, image, content, whole_pages=not self._strict)
             else:
-                from hvxdsl.sim.object_loader import load_object
+                from hvxdsl.sim.object_loader import load_objects
 
-                load_object(self._memory, image, content, self._resolve)
+                load_objects(self._memory, image, files, self._resolve)
             module = Module(self, image)
             self._images[module] = image
             if image.arch >= _FIRST_NEW_QFLOAT_ARCH:

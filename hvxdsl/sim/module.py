@@ -61,20 +61,24 @@ class Module:
         *arguments: Scalar | NDArray[Any],
         outputs: Iterable[NDArray[Any]] = (),
         vectors: Iterable[NDArray[Any]] = (),
+        slack: int = 0,
     ) -> CallResult:
         """Call a function. An array goes as a pointer to a guarded, 128-byte aligned copy in C order.
 
         What the function writes is copied back, unless the array is read-only, which makes a write a fault.
         It must write every element of the arguments that are listed in `outputs`.
         `vectors` are the HVX vectors and pairs that it takes by value, in order.
+        Each copy is followed by `slack` zero bytes, for code that runs past the end by design.
         """
+        if not isinstance(slack, int | np.integer) or slack < 0:
+            raise HvxError(f"slack is {slack!r}, but must be a number of bytes")
         self._machine._require_loaded(self)
         address = self.symbol(name)
         copies: dict[object, tuple[NDArray[Any], Buffer]] = {}
         try:
             for position, array in enumerate(arguments):
                 if isinstance(array, np.ndarray) and _identity(array) not in copies:
-                    copies[_identity(array)] = array, self._copy_in(array, f"argument {position}")
+                    copies[_identity(array)] = array, self._copy_in(array, f"argument {position}", slack)
             values: list[Any] = [
                 copies[_identity(value)][1] if isinstance(value, np.ndarray) else value for value in arguments
             ]
@@ -90,11 +94,13 @@ class Module:
             for _, buffer in copies.values():
                 self._machine.free(buffer)
 
-    def _copy_in(self, array: NDArray[Any], name: str) -> Buffer:
+    def _copy_in(self, array: NDArray[Any], name: str, slack: int) -> Buffer:
         if array.dtype.hasobject:
             raise HvxError(f"{name} is an array of Python objects, which the DSP cannot read")
-        buffer = self._machine.allocate(array.nbytes, name, writable=array.flags.writeable)
-        buffer.bytes.view(array.dtype.newbyteorder("<"))[:] = array.reshape(-1)
+        buffer = self._machine.allocate(array.nbytes + slack, name, writable=array.flags.writeable)
+        if buffer.writable:
+            self._machine.write(buffer.address + array.nbytes, bytes(slack))
+        buffer.bytes[: array.nbytes].view(array.dtype.newbyteorder("<"))[:] = array.reshape(-1)
         return buffer
 
 
@@ -104,7 +110,7 @@ def _identity(array: NDArray[Any]) -> object:
 
 
 def _copy_out(copies: list[tuple[NDArray[Any], Buffer]]) -> None:
-    changed = [(array, buffer) for array, buffer in copies if not buffer.unwritten().all()]
+    changed = [(array, buffer) for array, buffer in copies if not buffer.unwritten()[: array.nbytes].all()]
     for array, buffer in changed:
         for other, its_buffer in copies:
             if other is not array and np.shares_memory(array, other):
@@ -113,4 +119,4 @@ def _copy_out(copies: list[tuple[NDArray[Any], Buffer]]) -> None:
                     hint="Each array is copied apart. Pass addresses within one Buffer instead.",
                 )
     for array, buffer in changed:
-        array[...] = buffer.bytes.view(array.dtype.newbyteorder("<")).reshape(array.shape)
+        array[...] = buffer.bytes[: array.nbytes].view(array.dtype.newbyteorder("<")).reshape(array.shape)

@@ -1,9 +1,10 @@
-"""Puts a relocatable object file into guest memory, doing a linker's work for that one file."""
+"""Puts relocatable object files into guest memory, doing a linker's work for them."""
 
 from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from hvxdsl.asm.objects.objectfile import (
     SHN_ABS,
     SHN_COMMON,
     SHN_UNDEF,
+    ObjectFile,
     ObjectSection,
     ObjectSymbol,
     Relocation,
@@ -31,6 +33,7 @@ _TABLE_SYMBOL = "_GLOBAL_OFFSET_TABLE_"
 _SHF_SMALL_DATA = 0x1000_0000
 _SMALL_COMMONS = range(0xFF00, 0xFF05)
 _LARGEST_ALIGNMENT = 1 << 16
+_STRONG = (2, 0)
 # An import is out of a branch's reach, so a stub jumps there through the register that the ABI leaves for it.
 _STUB_REGISTER, _STUB_BYTES = 28, 12
 
@@ -83,14 +86,42 @@ def _operand(word: int, kind: str) -> Operand | None:
     return None
 
 
+def _strength(symbol: ObjectSymbol) -> tuple[int, int]:
+    """A strong definition beats a common one, and that a weak one. Of two common ones, the larger wins."""
+    if symbol.section == SHN_COMMON or symbol.section in _SMALL_COMMONS:
+        return 1, symbol.size
+    is_shared = isinstance(symbol.section, ObjectSection) and symbol.section.group is not None
+    return _STRONG if symbol.binding == "GLOBAL" and not is_shared else (0, 0)
+
+
+def _definitions(sources: Sequence[tuple[str, ObjectFile]]) -> dict[str, ObjectSymbol]:
+    chosen: dict[str, tuple[str, ObjectSymbol]] = {}
+    for name, source in sources:
+        for symbol in source.symbols:
+            if symbol.binding != "LOCAL" and symbol.section != SHN_UNDEF:
+                owner, rival = chosen.setdefault(symbol.name, (name, symbol))
+                if rival is not symbol and _strength(rival) == _strength(symbol) == _STRONG:
+                    raise HvxError(f"cannot link {owner} with {name}: both define {symbol.name}")
+                if _strength(symbol) > _strength(rival):
+                    chosen[symbol.name] = name, symbol
+    return {name: symbol for name, (_, symbol) in chosen.items()}
+
+
 class _ObjectLoader:
-    def __init__(self, memory: Memory, image: Image, content: bytes) -> None:
-        self._memory, self._image, self._content = memory, image, content
-        source = read_object(content, image.name)
-        self._sections = [section for section in source.sections if section.flags & SHF_ALLOC]
-        self._symbols = source.symbols
+    def __init__(self, memory: Memory, image: Image, files: Sequence[tuple[str, bytes]]) -> None:
+        self._memory, self._image = memory, image
+        sources = [(name, read_object(content, name)) for name, content in files]
+        self._files = [
+            (content, [section for section in source.sections if section.flags & SHF_ALLOC])
+            for (_, content), (_, source) in zip(files, sources, strict=True)
+        ]
+        self._sections = [section for _, sections in self._files for section in sections]
+        self._symbols = [symbol for _, source in sources for symbol in source.symbols]
+        self._definitions = _definitions(sources)
+        used = {relocation.symbol for section in self._sections for relocation in section.relocations}
+        known = {"", _TABLE_SYMBOL, *self._definitions}
         self._undefined = [
-            s for s in self._symbols if s.section == SHN_UNDEF and s.name not in ("", _TABLE_SYMBOL)
+            s for s in self._symbols if s.section == SHN_UNDEF and s in used and s.name not in known
         ]
         self._starts: dict[ObjectSection | ObjectSymbol | str, int] = {}
         self._values: dict[ObjectSymbol | None, int] = {None: 0}
@@ -115,8 +146,14 @@ class _ObjectLoader:
                 except HvxError as error:
                     subject = f"R_HEX_{relocation.kind} at {section.name}+{relocation.offset:#x}"
                     raise HvxError(f"cannot open {image.name}: {subject}: {error.message}") from None
-        content, starts = self._content, [self._starts[section] - image.base for section in self._sections]
-        image.read_lines = lambda: loader.debug_lines(content, starts)
+        code = (section.content for section in self._sections if section.flags & SHF_EXECINSTR)
+        loader.note_narrow_vectors(image, b"".join(code))
+        placed = [
+            (content, [self._starts[s] - image.base for s in sections]) for content, sections in self._files
+        ]
+        image.read_lines = lambda: sorted(
+            (row for file in placed for row in loader.debug_lines(*file)), key=lambda row: row[0]
+        )
         image.initialisers = self._functions(".ctors")[::-1] + self._functions(".init_array")
         image.finalisers = self._functions(".fini_array")[::-1] + self._functions(".dtors")
 
@@ -172,11 +209,16 @@ class _ObjectLoader:
             else:
                 value = self._starts.get(symbol) or imports.get(symbol.name, 0)
             self._values[symbol] = value & WORD_MASK
+        for symbol in self._symbols:
+            if symbol.binding != "LOCAL":
+                self._values[symbol] = self._values[self._definitions.get(symbol.name, symbol)]
         named = [
             s
             for s in self._symbols
             if s.name and s.section != SHN_UNDEF and s.kind not in ("FILE", "SECTION")
         ]
+        # A global name hides another file's local one.
+        named.sort(key=lambda symbol: symbol.binding != "LOCAL")
         self._image.symbols = {symbol.name: self._values[symbol] for symbol in named}
         self._image.exports = frozenset(symbol.name for symbol in named if symbol.binding != "LOCAL")
 
@@ -219,5 +261,6 @@ class _ObjectLoader:
             raise HvxError("this relocation is not modelled")
 
 
-def load_object(memory: Memory, image: Image, content: bytes, resolve: Resolver) -> None:
-    _ObjectLoader(memory, image, content).load(resolve)
+def load_objects(memory: Memory, image: Image, files: Sequence[tuple[str, bytes]], resolve: Resolver) -> None:
+    """`files` are (name, content)."""
+    _ObjectLoader(memory, image, files).load(resolve)

@@ -9,9 +9,11 @@ from click.testing import CliRunner
 from benchmarks import c_peers
 from hvxdsl.asm import assemble
 from hvxdsl.cli import main
+from hvxdsl.elf.object_link import link_shared
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.isa import Target
 from hvxdsl.profile import profile_function
+from tests.cli.running import hvx
 from tests.oracles import tool
 
 # r0 = vectors, r1 = outer trips, r2 = inner trips.
@@ -123,3 +125,36 @@ def test_clangs_loops_are_found():
     (rows,) = profile_function(code, "softmax", VECTORS, VECTORS.copy()).loops
     assert (rows.trips, len(rows.inner)) == (2, 3)
     assert all(180 <= loop.trips <= 200 and loop.excess >= 0 for loop in rows.inner)
+
+
+def test_the_command_links_several_files_and_supplies_what_they_need(tmp_path, monkeypatch):
+    sources = {
+        "f.o": """.globl f, trips, unused
+            f:  allocframe(#0); r29 = add(r29,#-20000); memw(r29) = r0
+                r0 = add(r0,#132); v0 = vmem(r0)
+                call first; call second; call repeat; dealloc_return
+            never: jump missing
+            .data; trips: .word 100""",
+        "g.o": ".globl repeat; repeat: r1 = memw(##trips); r0 = add(r0,r1); jump spin",
+        "h.so": ".globl spin; spin: loop0(1f,r0); 1: { nop }:endloop0; jumpr r31",
+    }
+    monkeypatch.chdir(tmp_path)
+    for name, text in sources.items():
+        code = assemble(text)
+        (tmp_path / name).write_bytes(link_shared(code, name) if name == "h.so" else write_object(code))
+    (tmp_path / "stubs.py").write_text("def second(call):\n    return 2 * call.u32()\n")
+    np.savez("in.npz", x=np.zeros(32, "f4"))
+    needs = {
+        "--stack": "--stack 32768",
+        "--relaxed-alignment": "--relaxed-alignment",
+        "--slack": "--slack 128",
+        "calls first": "--import first=0x10",
+        "calls second": "--import stubs.py",
+    }
+    command = ["profile", *sources, "in.npz", "--function", "f", "--json"]
+    for advice, option in needs.items():
+        assert advice in hvx(*command, status=1).stderr
+        command += option.split()
+    report = json.loads(hvx(*command).stdout)
+    assert [(loop["name"], loop["trips"]) for loop in report["loops"]] == [("spin+0x4", 132)]
+    assert report["notes"] == ["nothing provides missing, which this call did not need"]
