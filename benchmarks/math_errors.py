@@ -1,7 +1,8 @@
 """The error and cost of each function of hx.math, in the simulator, against float64.
 
 Run it with `python -m benchmarks.math_errors [--all] [NAME...]`. It takes every 63rd f32 of each domain, or
-with --all every one. Cycles are modelled, for a loop that loads, applies the function and stores.
+with --all every one; every f16; and a million random pairs for a function of two.
+Cycles are modelled, for a loop that loads, applies the function and stores.
 """
 
 from __future__ import annotations
@@ -46,7 +47,9 @@ class Domain:
         x = x.astype(np.float64)
         exact = self.exact(x)
         # Only log(1) is exactly zero.
-        scale = 1 + np.abs(x) / 8192 if self.periodic else np.maximum(np.abs(exact), SMALLEST)
+        scale = (
+            1 + np.maximum(np.abs(x) - 1e5, 0) / 2e5 if self.periodic else np.maximum(np.abs(exact), SMALLEST)
+        )
         errors: Floats = np.abs(got - exact) / scale
         return errors
 
@@ -69,7 +72,17 @@ DOMAINS = {
     "sigmoid": Domain(lambda x: 1 / (1 + np.exp(-x)), -87.3, LARGEST),
     "reciprocal": Domain(lambda x: 1 / x, -(2.0**125), 2.0**125),
     "rsqrt": Domain(lambda x: 1 / np.sqrt(x), SMALLEST, LARGEST),
+    "sqrt": Domain(np.sqrt, SMALLEST, LARGEST),
+    "atan": Domain(np.arctan, -LARGEST, LARGEST),
+    "softplus": Domain(lambda x: np.logaddexp(x, 0), -87.3, 3e38),
 }
+HALF_DOMAINS = {
+    "exp_f16": Domain(np.exp, -9.7, 11.08),
+    "sigmoid_f16": Domain(DOMAINS["sigmoid"].exact, -9.7, 65504),
+    "tanh_f16": Domain(np.tanh, -65504, 65504),
+}
+ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
+OF_TWO = ("atan2", "pow")
 
 
 @hx.kernel
@@ -80,24 +93,66 @@ def apply(k: hx.Builder, function: str = "exp", dtype: hx.DType = hx.f32, count:
         y.vector[t] = getattr(hx.math, function)(x.vector[t])
 
 
-def worst_error(name: str, step: int) -> tuple[float, float]:
-    """The largest error, and its argument."""
-    domain, worst = DOMAINS[name], (0.0, 0.0)
+@hx.kernel
+def apply_to_two(k: hx.Builder, function: str = "pow", count: int = BLOCK) -> None:
+    x = k.input("x", hx.f32, (2, count))
+    y = k.output("y", hx.f32, (count,))
+    for t in k.range(0, count, hx.f32.lanes):
+        y.vector[t] = getattr(hx.math, function)(x.vector[0, t], x.vector[1, t])
+
+
+def half_errors(name: str, **options: Any) -> tuple[Floats, Floats]:
+    """Every normal f16 of the domain, and its error."""
+    domain, x = HALF_DOMAINS[name], np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = x[(x >= domain.low) & (x <= domain.high) & (np.abs(x) >= 2.0**-14)]
+    with hx.load(apply.build(function=name, dtype=hx.f16, count=len(x), **options)) as dsp:
+        return x, domain.errors(x, dsp(x=x)["y"])
+
+
+def pair_errors(name: str, count: int, **options: Any) -> tuple[Floats, Floats]:
+    """Random first operands, and their relative errors. That of a power is divided by 1 + |y log x|."""
+    rng = np.random.default_rng(0)
+    first = np.exp2(rng.uniform(-1, 1, count) * rng.choice([0.01, 2, 100], count)).astype(np.float32)
+    if name == "pow":
+        logarithm = rng.uniform(-1, 1, count) * rng.choice([1, 87], count)
+        second = (logarithm / np.log(first.astype(float) + 1e-9 * (first == 1))).clip(-1e9, 1e9)
+        x = np.array([first, second], np.float32)
+        exact, scale = np.power(*x.astype(float)), 1 + np.abs(logarithm)
+    else:
+        second = first * np.exp2(rng.uniform(-1, 1, count) * rng.choice([1, 24], count))
+        x = (np.array([first, second]) * rng.choice([-1, 1], (2, count))).astype(np.float32)
+        exact, scale = np.arctan2(*x.astype(float)), np.ones(count)
+    with hx.load(apply_to_two.build(function=name, count=count, **options)) as dsp:
+        return x[0], np.abs(dsp(x=x)["y"] / exact - 1) / scale
+
+
+def measured(name: str, step: int) -> Iterator[tuple[Floats, Floats]]:
+    """Blocks of arguments, with their errors."""
+    if name in HALF_DOMAINS or name in OF_TWO:
+        yield half_errors(name) if name in HALF_DOMAINS else pair_errors(name, BLOCK)
+        return
+    domain = DOMAINS.get(name) or Domain(ROUNDINGS[name], -LARGEST, LARGEST)
     with hx.load(apply.build(function=name)) as dsp:
         for x in domain.points(step):
-            errors = np.nan_to_num(domain.errors(x, dsp(x=np.resize(x, BLOCK))["y"][: len(x)]), nan=np.inf)
-            worst = max(worst, (float(errors.max()), float(x[errors.argmax()])))
-    return worst
+            yield x, domain.errors(x, dsp(x=np.resize(x, BLOCK))["y"][: len(x)])
+
+
+def cycles_a_vector(name: str) -> float:
+    options = {"dtype": hx.f16} if name in HALF_DOMAINS else {}
+    kernel = apply_to_two if name in OF_TWO else apply
+    (loop,) = profile_kernel(kernel, function=name, count=1 << 12, **options).hot_loops()
+    return loop.cycles_per_trip / loop.iterations_per_trip
 
 
 def main(arguments: list[str]) -> None:
     print("| Function | Worst error | At | Cycles a vector |\n|---|---|---|---|")
-    for name in [each for each in arguments if each != "--all"] or DOMAINS:
+    for name in [each for each in arguments if each != "--all"] or hx.math.__all__:
+        worst = (0.0, 0.0)
         # An odd step reaches every pattern of low bits.
-        error, place = worst_error(name, 1 if "--all" in arguments else 63)
-        (loop,) = profile_kernel(apply, function=name, count=1 << 14).hot_loops()
-        cycles = loop.cycles_per_trip / loop.iterations_per_trip
-        print(f"| {name} | {error:.2e} | {place:.9g} | {cycles:.1f} |", flush=True)
+        for x, found in measured(name, 1 if "--all" in arguments else 63):
+            errors = np.nan_to_num(found, nan=np.inf)
+            worst = max(worst, (float(errors.max()), float(x[errors.argmax()])))
+        print(f"| {name} | {worst[0]:.2e} | {worst[1]:.9g} | {cycles_a_vector(name):.1f} |", flush=True)
 
 
 if __name__ == "__main__":

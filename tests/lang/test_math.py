@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import hvxdsl as hx
-from benchmarks.math_errors import DOMAINS, apply
+from benchmarks.math_errors import DOMAINS, HALF_DOMAINS, OF_TWO, ROUNDINGS, apply, half_errors, pair_errors
+from tests.lang import running
 from tests.oracles import ROOT
 
 TABLE = re.findall(
@@ -30,7 +31,7 @@ def arguments(name, count):
 
 
 def test_the_docs_state_a_bound_for_every_function():
-    assert set(BOUNDS) == set(hx.math.__all__) == set(DOMAINS)
+    assert set(BOUNDS) == set(hx.math.__all__) - set(ROUNDINGS) == {*DOMAINS, *HALF_DOMAINS, *OF_TWO}
 
 
 @pytest.mark.parametrize(("target", "count"), [("v73", 200_000), ("v68", 4000)])
@@ -49,7 +50,7 @@ def test_every_f16_is_within_one_unit(name):
     x = x[(x >= domain.low) & (x <= domain.high)]
     exact = np.clip(domain.exact(x), -65504, 65504)
     unit = np.spacing(np.minimum(np.abs(exact), 60000).astype("f2")).astype(float)
-    slack = BOUNDS[name] * (1 + np.abs(x) / 8192) if domain.periodic else 0
+    slack = BOUNDS[name] if domain.periodic else 0
     assert (np.abs(evaluate(name, x, hx.f16) - exact) <= unit + slack).all()
 
 
@@ -62,11 +63,61 @@ def test_every_f16_is_within_one_unit(name):
         ("cos", {0: 1, 1e-42: 1, INF: np.cos(2.0**20)}),
         ("reciprocal", {0: 2.0**127, INF: TINY, -INF: -TINY, -3e38: -TINY}),
         ("rsqrt", {0: 2.0**63, -4: 2.0**63, INF: 2.0**-64}),
+        ("sqrt", {0: 0, -4: 0, 1e-42: 0, 4: 2, INF: 2.0**64}),
+        ("atan", {0: 0, INF: np.pi / 2, -INF: -np.pi / 2}),
+        ("softplus", {-INF: 0, -100: 0, 0: np.log(2), INF: 3.4028e38}),
         ("sigmoid", {-INF: TINY, -200: TINY, 0: 0.5, INF: 1}),
     ],
 )
 def test_at_and_beyond_the_edges(name, cases):
     np.testing.assert_allclose(evaluate(name, list(cases)), list(cases.values()), rtol=2e-4)
+
+
+@pytest.mark.parametrize("target", ["v73", "v68"])
+@pytest.mark.parametrize("name", [*HALF_DOMAINS, *OF_TWO])
+def test_halves_and_functions_of_two_are_within_their_bounds(name, target):
+    _, errors = (
+        pair_errors(name, 20_000, target=target) if name in OF_TWO else half_errors(name, target=target)
+    )
+    assert BOUNDS[name] / 4 < errors.max() <= BOUNDS[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"), [("exp_f16", 0, 65504), ("sigmoid_f16", 0, 1), ("tanh_f16", -1, 1)]
+)
+def test_every_f16_pattern_stays_in_range(name, low, high):
+    x = np.arange(1 << 16, dtype="u2").view("f2")
+    y = evaluate(name, x, hx.f16)
+    assert ((y >= low) & (y <= high)).all()
+    np.testing.assert_allclose(y[x < -10], low)
+    np.testing.assert_allclose(y[x > 11.1], high, rtol=0.01 if name == "exp_f16" else 0)
+    np.testing.assert_allclose(y[np.abs(x) < 2.0**-14], HALF_DOMAINS[name].exact(0.0), rtol=1e-3, atol=7e-5)
+
+
+@pytest.mark.parametrize("dtype", [hx.f32, hx.f16], ids=str)
+def test_rounding_is_exact(dtype):
+    x = np.arange(1 << 16, dtype="u2").view("f2")
+    x = x[~np.isnan(x)].astype(dtype.numpy)
+    if dtype is hx.f32:
+        large = np.random.default_rng(0).uniform(2**20, 2**25, 999).astype("f4")
+        x = np.concatenate([x, np.nextafter(x, 0), np.nextafter(x, INF), large, -large])
+    results = running.evaluate(lambda v: [getattr(hx.math, name)(v) for name in ROUNDINGS], x)
+    assert [each.tobytes() for each in results] == [exact(x).tobytes() for exact in ROUNDINGS.values()]
+
+
+def test_angles_on_the_axes():
+    y, x = np.array(np.meshgrid(*[[0.0, -0.0, 3, -3, 1e-30, INF, -INF]] * 2), "f4").reshape(2, -1)
+    (got,) = running.evaluate(lambda a, b: [hx.math.atan2(a, b)], y, x)
+    np.testing.assert_allclose(got, np.arctan2(y, x), rtol=1e-6, atol=4e-38)
+    assert np.array_equal(np.signbit(got), np.signbit(y))
+
+
+def test_powers_of_zero_and_negatives_and_by_constants():
+    x, y = np.array([(0, 0), (0, 0.01), (0, 3), (-2, 3), (-2, -2), (1, 1e30), (-3, 0), (0.5, INF)], "f4").T
+    np.testing.assert_allclose(running.evaluate(lambda a, b: [hx.math.pow(a, b)], x, y)[0], x**y, rtol=3e-6)
+    x, exponents = np.linspace(0.1, 9, 32, dtype="f4"), [0, 0.5, -0.5, 1, 3, -2, 1.7, np.float32(2)]
+    got = running.evaluate(lambda v: [*(hx.math.pow(v, each) for each in exponents), hx.math.pow(2, v)], x)
+    np.testing.assert_allclose(got, [*(x.astype(float) ** each for each in exponents), 2.0**x], rtol=6e-6)
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf"])

@@ -35,9 +35,39 @@ def exp2_of_mantissa() -> tuple[float, ...]:
 
 
 @functools.cache
-def log1p_over_argument() -> tuple[float, ...]:
-    """log(1 + f) / f for 1 + f within a factor of sqrt(2) of 1."""
-    return fit(lambda f: math.log1p(f) / f, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 7)
+def log1p_over_argument(low: float, high: float, degree: int) -> tuple[float, ...]:
+    """log(1 + f) / f."""
+    return fit(lambda f: math.log1p(f) / f, low, high, degree)
+
+
+@functools.cache
+def atan_over_argument() -> tuple[float, ...]:
+    """atan(t) / t in terms of t * t, for t up to 1."""
+    return fit(lambda z: math.atan(math.sqrt(z)) / math.sqrt(z), 0, 1, 8)
+
+
+@functools.cache
+def exp2_sag() -> tuple[float, ...]:
+    """(1 + f - 2 ** f) / (f * (1 - f)) in terms of f - 1 / 2."""
+    return fit(lambda g: (1.5 + g - 2 ** (g + 0.5)) / (0.25 - g * g), -0.35, 0.35, 1)
+
+
+@functools.cache
+def inverse_of_successor() -> tuple[float, ...]:
+    """1 / (1 + t) for t from 0 to 1."""
+    return fit(lambda t: 1 / (1 + t), 0, 1, 4)
+
+
+@functools.cache
+def tanh_over_argument() -> tuple[tuple[int, ...], ...]:
+    """tanh(x) / x in Q15, as 16 parabolas up to 4, each over -1 to 1. A row holds one coefficient of each."""
+
+    def parabola(centre: float) -> tuple[float, ...]:
+        return fit(lambda t: math.tanh(centre + t / 8) / (centre + t / 8), -1, 1, 2)
+
+    # The scale leaves room for the error at 0, where the value is 1.
+    columns = [[round(each * 32760) for each in parabola((index + 0.5) / 4)] for index in range(16)]
+    return tuple(zip(*columns, strict=True))
 
 
 @functools.cache

@@ -7,20 +7,25 @@ reduced in integer arithmetic, which is exact and can use any pipe.
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
 from hvxdsl.lang.math import fitting
-from hvxdsl.lang.math.lifting import elementwise
+from hvxdsl.lang.math.lifting import apply, elementwise
 from hvxdsl.lang.types import f32, i16, i32, u8, u16
 from hvxdsl.lang.values import functions as ops
-from hvxdsl.lang.values.numeric import Vector
+from hvxdsl.lang.values.numeric import Numeric, Operand, Vector
+from hvxdsl.lang.values.quantised import dot2
 
 FRACTION_BITS = 23
 FRACTION = (1 << FRACTION_BITS) - 1
 ONE = 0x3F80_0000
 ROOT_HALF = 0x3F35_04F3
+SIGN = -(1 << 31)
 SMALLEST_NORMAL = 2.0**-126
+# A sum that starts any higher may round up to infinity.
+LARGEST_SUMMAND = 3.40282e38
 
 # exp is 0 below the first, and its result would overflow above the second.
 EXP_LIMITS = (-89.0, 88.72282)
@@ -70,7 +75,7 @@ def _from_fixed(fixed: Vector, fraction_bits: int) -> Vector:
     return _from_bits(ops.saturating_sub(fixed.astype(f32).bitcast(u16), scale))
 
 
-@elementwise
+@elementwise(f32)
 def exp(x: Vector) -> Vector:
     """e ** x. It is 0 below -88.1, and stops at about 3.4e38 above 88.72."""
     fixed = _to_fixed(ops.clip(x, *EXP_LIMITS), FRACTION_BITS + 1)
@@ -81,7 +86,7 @@ def exp(x: Vector) -> Vector:
     return _from_bits(ops.maximum(result.bitcast(i32) + (power & ~FRACTION), 0))
 
 
-@elementwise
+@elementwise(f32)
 def log(x: Vector) -> Vector:
     """The natural logarithm. Anything below 2 ** -126 counts as that, and gives -87.34."""
     bits = ops.maximum(x, SMALLEST_NORMAL).bitcast(i32)
@@ -90,7 +95,9 @@ def log(x: Vector) -> Vector:
     steps = bits - exponent - ONE
     distance = _from_fixed(steps + ops.maximum(steps, 0), FRACTION_BITS + 1)
     whole = ops.qfloat(exponent.astype(f32) * (math.log(2) / 2**FRACTION_BITS))
-    total: Vector = _polynomial((0.0, *fitting.log1p_over_argument()), distance) + whole
+    total: Vector = (
+        _polynomial((0.0, *fitting.log1p_over_argument(0.5**0.5 - 1, 2**0.5 - 1, 7)), distance) + whole
+    )
     return ops.normalise(total)
 
 
@@ -107,6 +114,8 @@ def _remainder(angle: Vector, half_turns: Vector) -> Vector:
     # number, so adding 8 is the same, and `_to_fixed` has done that already.
     shift = (bits + (8 << FRACTION_BITS)) >> FRACTION_BITS
     fixed = angle.builder.op.Vw_vasl_VwVw((bits & FRACTION) | (1 << FRACTION_BITS), shift)
+    # Pi's bits after the 30th come to 10.6 units for each 256 of the angle.
+    fixed += dot2(_to_fixed(angle, 8).bitcast(i16), (0, -11))
     remainder: Vector = fixed - half_turns * (round(math.pi * 2**30) - 2**32)
     return remainder
 
@@ -116,7 +125,7 @@ def _signed_sine(reduced: Vector, sign: Vector) -> Vector:
     return _from_bits(ops.normalise(reduced * sinc).bitcast(i32) ^ sign)
 
 
-@elementwise
+@elementwise(f32)
 def sin(x: Vector) -> Vector:
     """The sine. A magnitude above 2 ** 20 counts as that."""
     angle = ops.minimum(abs(x), LARGEST_ANGLE)
@@ -126,7 +135,7 @@ def sin(x: Vector) -> Vector:
     return _signed_sine(reduced, (half_turns << 31) ^ _sign_bit(x))
 
 
-@elementwise
+@elementwise(f32)
 def cos(x: Vector) -> Vector:
     """The cosine. A magnitude above 2 ** 20 counts as that."""
     angle = ops.clip(abs(x), 2.0**-30, LARGEST_ANGLE)
@@ -155,13 +164,13 @@ def _saturating_odd(x: Vector, segments: fitting.Segments) -> Vector:
     return _from_bits(result.bitcast(i32) | _sign_bit(x))
 
 
-@elementwise
+@elementwise(f32)
 def tanh(x: Vector) -> Vector:
     """The hyperbolic tangent. It never leaves [-1, 1]."""
     return _saturating_odd(x, fitting.tanh_segments())
 
 
-@elementwise
+@elementwise(f32)
 def erf(x: Vector) -> Vector:
     """The error function. It never leaves [-1, 1]."""
     return _saturating_odd(x, fitting.erf_segments())
@@ -182,26 +191,108 @@ def _inverse(x: Vector) -> Vector:
     return _from_bits(inverse.bitcast(i32) - (bits - mantissa))
 
 
-@elementwise
+@elementwise(f32)
 def reciprocal(x: Vector) -> Vector:
     """1 / x. It stays finite: zero gives about 2 ** 127 with its sign, and infinity 2 ** -126."""
     return _inverse(ops.clip(x, -(2.0**126), 2.0**126))
 
 
-@elementwise
+@elementwise(f32)
 def sigmoid(x: Vector) -> Vector:
     """1 / (1 + e ** -x). It never leaves [0, 1]."""
     result: Vector = ops.minimum(_inverse(ops.minimum(exp(-x) + 1.0, 2.0**126)), 1.0)
     return result
 
 
-@elementwise
-def rsqrt(x: Vector) -> Vector:
-    """1 / sqrt(x). Anything below 2 ** -126 counts as that, and gives 2 ** 63."""
-    x = ops.maximum(x, SMALLEST_NORMAL)
+def _root_steps(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """Guesses at 1 / sqrt(x) and at sqrt(x), and the fraction of itself that each lacks."""
     # An average halves without the shift pipe.
     guess = (x.builder.splat(i32, RSQRT_GUESS) - ops.average(x.bitcast(i32), 0)).bitcast(f32)
-    residual = ops.qfloat(ops.normalise(x * guess) * guess) - 1.0
-    correction = ops.normalise(_horner(fitting.rsqrt_correction(), residual))
+    root = ops.normalise(x * guess)
+    residual = ops.qfloat(root * guess) - 1.0
+    return guess, root, ops.normalise(_horner(fitting.rsqrt_correction(), residual))
+
+
+def _corrected(guess: Vector, correction: Vector) -> Vector:
     corrected: Vector = ops.qfloat(guess * correction) + guess
     return ops.normalise(corrected)
+
+
+@elementwise(f32)
+def rsqrt(x: Vector) -> Vector:
+    """1 / sqrt(x). Anything below 2 ** -126 counts as that, and gives 2 ** 63."""
+    guess, _, correction = _root_steps(ops.maximum(x, SMALLEST_NORMAL))
+    return _corrected(guess, correction)
+
+
+@elementwise(f32)
+def sqrt(x: Vector) -> Vector:
+    """The square root. Anything below 2 ** -126 gives 0."""
+    _, root, correction = _root_steps(x)
+    result: Vector = ops.where(x < SMALLEST_NORMAL, 0.0, _corrected(root, correction))
+    return result
+
+
+@elementwise(f32)
+def softplus(x: Vector) -> Vector:
+    """log(1 + e ** x). It is 0 below -88.1."""
+    tail = exp(-abs(x))
+    ratio = ops.normalise(_polynomial(fitting.log1p_over_argument(0, 1, 9), tail))
+    total: Vector = tail * ratio + ops.clip(x, 0.0, LARGEST_SUMMAND)
+    return ops.normalise(total)
+
+
+def _angle(tangent: Vector, start: Vector, backwards: Vector, sign: Vector) -> Vector:
+    """start ± atan(tangent), for a tangent from 0 to 1. The last two operands are sign bits."""
+    square = ops.normalise(tangent * tangent)
+    ratio = ops.normalise(_polynomial(fitting.atan_over_argument(), square))
+    total = ops.normalise(_from_bits(tangent.bitcast(i32) ^ backwards) * ratio + start)
+    return _from_bits(total.bitcast(i32) | sign)
+
+
+@elementwise(f32)
+def atan(x: Vector) -> Vector:
+    """The arctangent."""
+    magnitude = abs(x)
+    is_steep = magnitude > 1.0
+    tangent = ops.where(is_steep, _inverse(ops.minimum(magnitude, 2.0**126)), magnitude)
+    backwards = ops.where(is_steep, x.builder.splat(i32, SIGN), 0)
+    return _angle(tangent, ops.where(is_steep, math.pi / 2, 0.0), backwards, _sign_bit(x))
+
+
+def _atan2(y: Vector, x: Vector) -> Vector:
+    rise, run = (ops.minimum(abs(each), 2.0**126) for each in (y, x))
+    tangent = ops.normalise(
+        ops.minimum(rise, run) * _inverse(ops.maximum(ops.maximum(rise, run), SMALLEST_NORMAL))
+    )
+    is_steep, left = rise > run, _sign_bit(x)
+    start = ops.where(is_steep, math.pi / 2, ops.where(left == 0, 0.0, math.pi))
+    return _angle(tangent, start, ops.where(is_steep, left ^ SIGN, left), _sign_bit(y))
+
+
+def atan2(y: Operand, x: Operand, /) -> Any:
+    """The angle of the point (x, y), from -pi to pi. The signs of zeros count, as in C."""
+    return apply("atan2", _atan2, (f32,), y, x)
+
+
+def _pow(x: Vector, y: Vector) -> Vector:
+    # The limits keep the product finite, and the largest exponent is even.
+    y = ops.clip(y, -(2.0**31 - 128), 2.0**31 - 128)
+    logarithm = ops.where(abs(x) < SMALLEST_NORMAL, -(2.0**90), log(abs(x)))
+    return _from_bits(exp(logarithm * y).bitcast(i32) | y.astype(i32) << 31 & x.bitcast(i32))
+
+
+def _constant_power(x: Vector, exponent: float) -> Vector:
+    base = reciprocal(x) if exponent < 0 else x
+    result: Vector = base ** int(abs(exponent))
+    return result
+
+
+def pow(x: Operand, y: Operand, /) -> Any:
+    """x ** y. A negative x gives the power of its magnitude, negated if the whole part of y is odd."""
+    if isinstance(x, Numeric) and isinstance(y, numbers.Real):
+        if y in (0.5, -0.5):
+            return apply("pow", lambda x: (sqrt if y == 0.5 else rsqrt)(abs(x)), (f32,), x)
+        if abs(y) in range(1, 5):
+            return apply("pow", lambda x: _constant_power(x, float(y)), (f32,), x)
+    return apply("pow", _pow, (f32,), x, y)
