@@ -1,57 +1,13 @@
-"""Runs the code in the docs.
-
-A page's `python` blocks run in order, in one namespace; an excerpt that cannot run alone is marked `py`.
-A block whose first line is `# NAME.py` or `// NAME.s` is saved under that name. In a `console` block, each
-`$ hvx ...` runs, and must print the lines shown below it.
-"""
+"""Runs the code in the docs, as `tools.doc_pages` describes."""
 
 import re
-import shlex
 import shutil
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from hvxdsl.cli import main
 from tests.oracles import ROOT
-
-PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-# These need a phone or LLVM.
-NOT_RUN = re.compile(r"--device (adb|local)|^hvx (diff|shim)")
-
-
-def shape_of(line):
-    """A pattern for a line of output. Figures and spacing may differ, and `...` stands for anything."""
-    parts = re.split(r"(\.\.\.|\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?|\s+)", line.strip())
-    kinds = {".": ".*", " ": r"\s+", **dict.fromkeys("0123456789", r"\d[-+\d,.e]*")}
-    return "".join(kinds[part[0]] if index % 2 else re.escape(part) for index, part in enumerate(parts))
-
-
-def run_commands(block):
-    for command, shown in re.findall(r"^\$ (hvx .*)\n((?:(?!\$ ).*\n)*)", block, re.M):
-        if NOT_RUN.search(command):
-            continue
-        result = CliRunner().invoke(main, shlex.split(command, comments=True)[1:], catch_exceptions=False)
-        assert result.exit_code == (1 if "# fails" in command else 0), f"{command}\n{result.output}"
-        for line in shown.splitlines():
-            assert re.search(shape_of(line), result.output), (
-                f"{command} did not print\n{line}\nbut\n{result.output}"
-            )
-
-
-def run_page(page, folder):
-    text, namespace = page.read_text("utf-8"), {"__name__": "docs"}
-    for match in BLOCK.finditer(text):
-        language, block = match.groups()
-        if name := re.match(r"(?:#|//) (\w+\.(?:py|s))\n", block):
-            (folder / name[1]).write_text(block, "utf-8")
-        if language == "console":
-            run_commands(block)
-        elif language == "python":
-            # The padding gives errors the page's own line numbers.
-            exec(compile("\n" * text.count("\n", 0, match.start(2)) + block, str(page), "exec"), namespace)
+from tools.doc_pages import BLOCK, PAGES, run_page
 
 
 @pytest.fixture
@@ -64,7 +20,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, folder):
-    run_page(page, folder)
+    message = "its figures are out of date: python -m tools.doc_pages"
+    assert run_page(page, folder).splitlines() == page.read_text("utf-8").splitlines(), message
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -86,3 +43,10 @@ def test_a_wrong_page_is_caught(block, folder):
     (folder / "page.md").write_text(block)
     with pytest.raises(AssertionError):
         run_page(folder / "page.md", folder)
+
+
+def test_a_wrong_figure_is_caught_and_put_right(folder):
+    (folder / "a.s").write_text("r0 = asl(r1,#40)")
+    page = "```console\n$ hvx asm a.s -o a.o # fails\n... is 40, but must be 0..{}\n```\n"
+    (folder / "page.md").write_text(page.format(32))
+    assert run_page(folder / "page.md", folder) == page.format(31)

@@ -1,6 +1,8 @@
 import numpy as np
 
-from hvxdsl.kernels.probe import probe_findings
+import hvxdsl as hx
+from hvxdsl.kernels.probe import probe, probe_findings
+from hvxdsl.sim import Machine
 from tests.cli.running import hvx
 
 
@@ -21,3 +23,22 @@ def test_infinities_and_other_rounding_are_reported():
     findings = probe_findings({"a": a, "b": a}, outputs, {"qfloat": np.nextafter(exact, 9)})
     assert findings["IEEE forms"].startswith("are wrong in 2 of 4")
     assert "differs from the simulator's model in 4 of 4" in findings["qfloat"]
+
+
+def test_a_chip_that_rounds_one_result_differently_does_not_match(monkeypatch):
+    def load(library, device="sim", *, machine=None, **_):
+        session = hx.load(library, machine=machine or Machine(ieee_fp="zeros"))
+        exact = session.invoke
+
+        def invoke(scalars, buffers, **options):
+            if (status := exact(scalars, buffers, **options)) == 0:
+                next(buffer for buffer in buffers if buffer.name == "qfloat").bytes[40] ^= 1
+            return status
+
+        session.invoke = exact if machine else invoke
+        return session
+
+    monkeypatch.setattr("hvxdsl.verification.calls.load", load)
+    receipt = hx.verify(probe, device="adb", repeats=0)
+    assert receipt.passed
+    assert "differs from the simulator's model in 1 of 2048" in receipt.findings["qfloat"]
