@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import lzma
 import math
 import os
 import tokenize
@@ -17,10 +18,11 @@ from hvxdsl.errors import HvxError
 from hvxdsl.fastrpc.marshal import Array
 from hvxdsl.files import read_file, write_file
 
-# What zipfile, zlib and NumPy's header parser raise for damaged bytes.
+# What zipfile, its decompressors and NumPy's header parser raise for damaged bytes.
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
     tokenize.TokenError,
     EOFError,
     OSError,

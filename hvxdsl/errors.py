@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 _PACKAGE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 # Shipped kernels and operators are written as a user would write them, so their lines can stand for a user's.
 _KERNELS = tuple(_PACKAGE + name + os.sep for name in ("kernels", "ops"))
+_COMMANDS = _PACKAGE + "cli" + os.sep
 _SHIPPED = "hvxdsl.kernels."  # In a checkout, their folder is outside the package's.
 
 _Result = TypeVar("_Result")
@@ -64,6 +65,9 @@ def _user_frames(through_routines: bool) -> list[FrameType]:
             traced = list(own or shipped)
             if not through_routines:
                 break
+        elif file.startswith(_COMMANDS) and traced is None:
+            # Its callers are click's.
+            break
         elif not file.startswith(_PACKAGE):
             (shipped if frame.f_globals.get("__name__", "").startswith(_SHIPPED) else own).append(frame)
         elif file.startswith(_KERNELS):
@@ -106,6 +110,10 @@ class HvxError(Exception):
         self.location = location
         self.hint = hint
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Subclasses' constructors take other arguments than `args`, so unpickling goes round them."""
+        return _blank_error, (type(self), self.args), vars(self)
+
     def __str__(self) -> str:
         lines = [self.message]
         if self.location is not None:
@@ -116,3 +124,7 @@ class HvxError(Exception):
         if self.hint:
             lines.append(self.hint)
         return "\n".join(lines)
+
+
+def _blank_error(kind: type[HvxError], args: tuple[Any, ...]) -> HvxError:
+    return kind.__new__(kind, *args)

@@ -6,13 +6,40 @@ import contextlib
 import errno
 import os
 import secrets
-from collections.abc import Mapping
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 
 from hvxdsl.errors import HvxError
 
+_inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+
+
+@contextlib.contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """Within it, a file that has been read or imported cannot be replaced."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def _is_input(target: Path) -> bool:
+    if (inputs := _inputs.get()) is None:
+        return False
+    imported = [
+        vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
+    ]
+    candidates = {*inputs, *(each for each in imported if each and os.path.basename(each) == target.name)}
+    return any(os.path.exists(each) and target.samefile(each) for each in candidates)
+
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(os.path.abspath(path))
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -36,8 +63,12 @@ def write_files(contents: Mapping[str | os.PathLike[str], bytes]) -> None:
                 continue
             if target.is_dir():
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+            if (exists := target.exists()) and _is_input(target):
+                raise HvxError(f"cannot write {path}: it is an input of this command; choose another name")
             staged[path] = target.parent / f".hvx-{secrets.token_hex(6)}.tmp", target
             with open(staged[path][0], "xb") as file:
+                if exists:
+                    shutil.copymode(target, file.name)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

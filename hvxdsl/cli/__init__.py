@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -11,8 +13,10 @@ from typing import Any
 import click
 
 from hvxdsl.errors import HvxError
+from hvxdsl.files import guarding_inputs
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
+_WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 _SUMMARIES = {
     "list": "Show the shipped kernels, their parameters and tensors.",
@@ -47,7 +51,8 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with guarding_inputs():
+                return super().invoke(ctx)
         except HvxError as error:
             click.echo(str(error) if error.location else f"hvx: {error}", err=True)
             ctx.exit(1)
@@ -65,8 +70,17 @@ def run() -> None:
     if sys.argv[1:2] == ["sim"]:
         # It needs no linear algebra, whose idle threads would spin for a tenth of a second.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main(prog_name="hvx")
+    except OSError as error:
+        # Files are written through `write_files`, which names them, so this is a standard stream.
+        if error.errno not in _WRITE_FAILURES:
+            raise
+        # Python would try to flush it again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(f"hvx: cannot write to standard output: {error.strerror}")
     finally:
         # Python would otherwise search everything for cycles on its way out.
         gc.freeze()

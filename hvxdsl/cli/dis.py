@@ -38,7 +38,7 @@ def command(file: str, output: str | None, arch: int | None, **features: bool) -
     own = code.target if isinstance(code, ObjectFile) else Target()
     text = disassemble(code, Target(arch or own.arch, **features))
     if output is None:
-        click.echo(text, nl=False)
+        click.echo(text.encode(), nl=False)
     else:
         write_file(output, text.encode())
     if lost := losses(text):

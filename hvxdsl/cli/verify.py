@@ -7,7 +7,7 @@ import sys
 import click
 
 from hvxdsl.cli import options
-from hvxdsl.files import write_file
+from hvxdsl.files import write_files
 from hvxdsl.verification import verify
 from hvxdsl.verification.calls import DEVICE_REPEATS
 
@@ -63,7 +63,8 @@ def command(
     click.echo(receipt.to_json() if as_json else receipt)
     if stem or device:
         stem = (stem or f"{kernel.name}-receipt").removesuffix(".json").removesuffix(".txt")
-        write_file(f"{stem}.txt", f"{receipt}\n".encode())
-        write_file(f"{stem}.json", f"{receipt.to_json()}\n".encode())
+        write_files(
+            {f"{stem}.txt": f"{receipt}\n".encode(), f"{stem}.json": f"{receipt.to_json()}\n".encode()}
+        )
         click.echo(f"The receipt is in {stem}.txt and {stem}.json.", err=True)
     sys.exit(0 if receipt.passed else 1)

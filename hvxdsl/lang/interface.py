@@ -8,7 +8,7 @@ from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Access, Buffer, Home, Node, Op, Pseudo, form_named
 from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.elf.formulas import Dim
-from hvxdsl.elf.signature import TensorSpec, Variant, check_name
+from hvxdsl.elf.signature import MAX_INPUTS, MAX_OUTPUTS, TensorSpec, Variant, check_name
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.lang.sizes import dense_strides, record_formula, rounded_up
 from hvxdsl.lang.tensors import Storage
@@ -54,6 +54,11 @@ class Interface:
     def declare(self, spec: TensorSpec, storage: Storage) -> None:
         self.claim(spec.name)
         self.specs[spec.name], self.storages[spec.name] = spec, storage
+        most = MAX_INPUTS if storage.role == "input" else MAX_OUTPUTS
+        if len(self.with_role(storage.role)) > most:
+            raise mistake(
+                f"a FastRPC call carries at most {most} {storage.role}s", "Join some into one tensor."
+            )
 
     @property
     def given_sizes(self) -> dict[str, Linear]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, SupportsIndex, TypeVar, overload
 
 from hvxdsl.elf.signature import Variant, check_name
 from hvxdsl.errors import HvxError, user_location
@@ -114,6 +116,21 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A kernel takes its function's place, so it is pickled by that name and what has changed since."""
+        module, name = self.function.__module__, self.function.__name__
+        original = getattr(sys.modules.get(module), name, None)
+        if not (isinstance(original, Kernel) and original.function is self.function):
+            return super().__reduce_ex__(protocol)
+        changes = {key: value for key, value in vars(self).items() if value is not vars(original).get(key)}
+        return _twin, (module, name), changes
+
+
+def _twin(module: str, name: str) -> Kernel:
+    twin = object.__new__(Kernel)
+    vars(twin).update(vars(getattr(importlib.import_module(module), name)))
+    return twin
 
 
 def library(name: str, kernels: Iterable[Kernel], /, **parameters: Any) -> Library:
