@@ -60,6 +60,11 @@ class Builder(Declarations):
         """A loop whose iterations are independent, and are shared out among the threads."""
         return Range(self._recorder, bounds, peel=peel, parallel=True)
 
+    @property
+    def in_parallel(self) -> bool:
+        """Whether this is inside a `k.parallel`, where there cannot be another."""
+        return self._recorder.parallel_scope is not None
+
     def when(self, condition: Condition | bool) -> Branch:
         """`with k.when(a < b):` runs its body only if the condition holds on the DSP."""
         if isinstance(condition, bool | np.bool_):

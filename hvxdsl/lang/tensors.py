@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,6 +90,13 @@ class Tensor(Traced):
     def max_shape(self) -> tuple[int, ...]:
         """The largest that each size can be."""
         return largest(self._sizes)
+
+    @property
+    def alignment(self) -> int:
+        """The most bytes, up to 128, of which every row's address is known to be a multiple."""
+        steps = (step for step, most in zip(self._steps[:-1], self.max_shape, strict=False) if most > 1)
+        offsets = [self._offset(()), *(step * self.dtype.size for step in steps)]
+        return math.gcd(VECTOR_BYTES, *(each.grain for each in offsets), *(each.constant for each in offsets))
 
     @property
     def _is_static(self) -> bool:

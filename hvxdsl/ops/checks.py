@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 
 import hvxdsl as hx
+from hvxdsl.errors import Location
 
 MAX_CHANNELS = 1 << 14
 MAX_FRAMES = 1 << 22
+
+
+def misuse(message: str, hint: str | None = None) -> hx.HvxError:
+    """An error at the line that called the operator."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hvxdsl.ops", "hvxdsl.lang")):
+        frame = frame.f_back
+    return hx.HvxError(message, location=Location(frame.f_code.co_filename, frame.f_lineno), hint=hint)
 
 
 def require_range(low: int, high: int, **parameters: int) -> None:

@@ -30,7 +30,7 @@ def transpose(k: hx.Builder, target: hx.Tensor, source: hx.Tensor, epilogue: Epi
     blocks, width = lanes // block, STRIP_BYTES // 128
     strip = k.scratch(source.dtype, (width, lanes), per_thread=True)
     strips = ceil_div(columns, width)
-    for job in k.parallel(ceil_div(rows, lanes) * strips, peel=False):
+    for job in (k.range if k.in_parallel else k.parallel)(ceil_div(rows, lanes) * strips, peel=False):
         top, left = job // strips * lanes, job % strips * width
         count = hx.minimum(columns - left, width)
         k.prefetch(source, (job + 1) // strips * lanes, (job + 1) % strips * width, count=width, rows=lanes)

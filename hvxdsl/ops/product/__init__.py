@@ -1,0 +1,1 @@
+"""The matrix product under matmul, convolution and attention: packing, microkernels and their nest."""
