@@ -207,10 +207,11 @@ class _Emitter:
         elif op.code is Pseudo.CALL:
             routine, words, _ = op.args
             assert isinstance(words, int)
+            callee = self.draft.stub(routine) if isinstance(routine, str) else self.labels[routine]
             self.packet(
                 _instruction("A2_addi", 0, _FP, -SAVE_AREA_BYTES - 4 * words),
                 _instruction("A2_tfr", 2, self.registers[op.value(2)]),
-                _instruction("J2_call", self.labels[routine]),
+                _instruction("J2_call", callee),
                 location=op.location,
             )
         elif op.code is Pseudo.FORK:

@@ -68,7 +68,7 @@ def _from_version_1(fields: Any) -> Any:
         for tensor in variant["inputs"] + variant["outputs"]:
             tensor.update(formulas=None, computed=None)
     method = {"name": fields["name"], "number": 2, "variants": fields["variants"]}
-    return {**fields, "methods": [method], "state_bytes": 0, "weights": None, "routines": []}
+    return {**fields, "methods": [method], "state_bytes": 0, "weights": None, "vtcm_bytes": 0, "routines": []}
 
 
 def _signature(fields: Any) -> Signature:
@@ -92,6 +92,7 @@ def _signature(fields: Any) -> Signature:
         state_bytes=int(fields["state_bytes"]),
         weights=weights
         and WeightsSpec(int(weights["nbytes"]), int(weights["crc32"]), str(weights["digest"])),
+        vtcm_bytes=int(fields["vtcm_bytes"]),
         routines=tuple(Routine(int(each["offset"]), str(each["name"])) for each in fields["routines"]),
         lines=tuple((int(offset), location(place)) for offset, place in fields["lines"]),
         loops=tuple(

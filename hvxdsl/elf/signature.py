@@ -268,6 +268,7 @@ class Signature:
     convention: str = "standard"
     state_bytes: int = 0
     weights: WeightsSpec | None = None
+    vtcm_bytes: int = 0
     routines: tuple[Routine, ...] = field(default=(), repr=False)
     lines: tuple[tuple[int, Location], ...] = field(default=(), repr=False)
     loops: tuple[Loop, ...] = field(default=(), repr=False)

@@ -94,7 +94,9 @@ class Binding:
             first = cluster[0][1]
             base = first - first.constant % VECTOR_BYTES
             size = max((start - base).constant + length for _, start, length in cluster)
-            storage = Storage(Buffer(source.buffer.name, size, writable=True), "parameter")
+            storage = Storage(
+                Buffer(source.buffer.name, size, writable=True, in_vtcm=source.buffer.in_vtcm), "parameter"
+            )
             if source.end is not None or not all(each._is_static for each, _, _ in cluster):
                 end = (source.end or Linear(source.buffer.size)) - base
                 clamped = self._recorder.scalar("A2_min", end, Linear(size), low=0, high=size)
@@ -147,6 +149,7 @@ class Binding:
             memory = (
                 self.windows.index(window),
                 storage.buffer.size,
+                storage.buffer.in_vtcm,
                 storage.end and self._describe(storage.end),
             )
         layout = tuple(map(self._describe, (*sizes, *steps, capacity, start)))

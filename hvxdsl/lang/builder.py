@@ -11,6 +11,7 @@ import numpy as np
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
 from hvxdsl.lang.control import Branch, Range
+from hvxdsl.lang.copies import record_copy, record_wait
 from hvxdsl.lang.declarations import Declarations
 from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.math import reciprocal
@@ -119,6 +120,14 @@ class Builder(Declarations):
             return Predicate(recorder, valid_lanes(recorder, Guard(first, limit, dtype.size)), dtype=dtype)
 
         return OpenPredicate(recorder, record) if dtype is None else record(check_dtype(dtype))
+
+    def copy(self, target: Tensor, source: Tensor) -> None:
+        """Start a DMA between tensors of one type and shape. Both are the copy's until `k.wait`."""
+        record_copy(self._recorder, target, source)
+
+    def wait(self, leave: int = 0) -> None:
+        """Wait until at most `leave` of this thread's copies, the latest, are unfinished."""
+        record_wait(self._recorder, leave)
 
     def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: Index = 1) -> None:
         """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""

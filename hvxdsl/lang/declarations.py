@@ -200,8 +200,18 @@ class Declarations:
                     self.dim(f"{name}_{axis}", spec.shape[axis], Scalar(self._recorder, i32, [size]))
         interface.specs[name] = replace(spec, computed=tuple(names) if any(names) else None)
 
-    def scratch(self, dtype: DType, shape: Shape, layout: str = "padded", per_thread: bool = False) -> Tensor:
-        """Working memory, which starts undefined. With `per_thread`, each thread has its own."""
+    def scratch(
+        self,
+        dtype: DType,
+        shape: Shape,
+        layout: str = "padded",
+        per_thread: bool = False,
+        *,
+        memory: str = "ddr",
+    ) -> Tensor:
+        """Working memory in "ddr" or "vtcm", which starts undefined. With `per_thread`, each has its own."""
+        if memory not in ("ddr", "vtcm"):
+            raise mistake(f'memory is {memory!r}, but must be "ddr" or "vtcm"')
         sizes = checked_shape(shape)
         # Constant strides are quicker, so only a dense one closes up when it is smaller than it may be.
         packed = (
@@ -213,7 +223,12 @@ class Declarations:
             "scratch", check_dtype(dtype).name, _bounded("scratch", sizes), layout, formulas=packed
         )
         return self._tensor(
-            Tensor, Storage(self._memory.reserve(spec.nbytes, per_thread=per_thread), "scratch"), spec, sizes
+            Tensor,
+            Storage(
+                self._memory.reserve(spec.nbytes, per_thread=per_thread, in_vtcm=memory == "vtcm"), "scratch"
+            ),
+            spec,
+            sizes,
         )
 
     def state(self, name: str, dtype: DType, shape: Shape, layout: str = "padded") -> Tensor:

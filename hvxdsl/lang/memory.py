@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from hvxdsl.compiler.ir.nodes import Buffer, Node
 from hvxdsl.compiler.passes.arena import plan_arena
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.lang.tensors import Storage
 from hvxdsl.skel.context import whole_vectors
+
+MOST_VTCM_BYTES = 8 << 20
+
+
+class Arena(NamedTuple):
+    offsets: dict[Buffer, int]
+    nbytes: int
+    in_vtcm: bool
 
 
 class OwnMemory:
@@ -16,24 +26,27 @@ class OwnMemory:
         self.scratch: dict[Buffer, Location | None] = {}
         self.tables: dict[bytes, Storage] = {}
 
-    def reserve(self, size: int, *, per_thread: bool = False, is_for_one_call: bool = False) -> Buffer:
-        buffer = Buffer("scratch", whole_vectors(size), True, per_thread, is_for_one_call=is_for_one_call)
+    def reserve(self, size: int, *, per_thread: bool, in_vtcm: bool, is_for_one_call: bool = False) -> Buffer:
+        buffer = Buffer("scratch", whole_vectors(size), True, per_thread)
+        buffer.in_vtcm, buffer.is_for_one_call = in_vtcm, is_for_one_call
         self.scratch[buffer] = user_location()
         return buffer
 
     def table(self, content: bytes) -> Storage:
         content = content.ljust(whole_vectors(len(content)), b"\0")
-        return self.tables.setdefault(
-            content, Storage(Buffer("table", len(content), False, content=content), "table")
-        )
+        buffer = Buffer("table", len(content), False, content=content)
+        return self.tables.setdefault(content, Storage(buffer, "table"))
 
-    def plan(self, nodes: list[Node]) -> tuple[dict[Buffer, int], int]:
-        """Where each scratch buffer that the nodes use lies in their arena, and its size."""
-        sizes = {buffer: buffer.size * (self.threads if buffer.per_thread else 1) for buffer in self.scratch}
+    def plan(self, nodes: list[Node], *, in_vtcm: bool) -> Arena:
+        """Where the scratch buffers that the nodes use lie in one of the two memories."""
+        buffers = (each for each in self.scratch if each.in_vtcm == in_vtcm)
+        sizes = {each: each.size * (self.threads if each.per_thread else 1) for each in buffers}
         offsets, total = plan_arena(nodes, sizes)
-        if total > MAX_BUFFER_BYTES:
+        if total > (MOST_VTCM_BYTES if in_vtcm else MAX_BUFFER_BYTES):
             raise HvxError(
-                f"the workspace takes {total:,} bytes, but must be under 2 GiB",
+                f"the scratch in VTCM takes {total:,} bytes at once, but no chip has more than 8 MiB"
+                if in_vtcm
+                else f"the workspace takes {total:,} bytes, but must be under 2 GiB",
                 location=self.scratch[max(offsets, key=offsets.__getitem__)],
             )
-        return offsets, total
+        return Arena(offsets, total, in_vtcm)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
+from hvxdsl.compiler.ir.copies import copying_after
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import (
     Argument,
@@ -26,7 +27,7 @@ from hvxdsl.compiler.ir.nodes import (
 from hvxdsl.errors import HvxError, Location, call_traced, user_location
 from hvxdsl.lang.arguments import Binding
 from hvxdsl.lang.builder import Builder
-from hvxdsl.lang.memory import OwnMemory
+from hvxdsl.lang.memory import Arena, OwnMemory
 from hvxdsl.lang.tracing.fingerprint import fingerprint
 from hvxdsl.lang.tracing.recorder import Scope, mistake
 from hvxdsl.lang.types import f32, i32
@@ -43,7 +44,7 @@ class _Recording:
     values: list[Value]
     buffers: list[Buffer]
     written: list[bool]  # For each window.
-    scratch_bytes: int
+    arenas: list[Arena]
 
 
 def function(definition: Callable[Arguments, None], /) -> Callable[Arguments, None]:
@@ -109,8 +110,8 @@ def record_call(
         if is_written:
             window.source.note_store(f"{name} writes to {window.source.buffer.name}, but it")
         words += [window.source.buffer, window.base]
-    scratch = recording.scratch_bytes
-    own = [k._memory.reserve(scratch, per_thread=is_parallel, is_for_one_call=True)] if scratch else []
+    reserve = functools.partial(k._memory.reserve, per_thread=is_parallel, is_for_one_call=True)
+    own = [reserve(arena.nbytes, in_vtcm=arena.in_vtcm) for arena in recording.arenas]
     words += [word for buffer in (*recording.buffers, *own) for word in (buffer, Linear(0))]
     recorder.add(Op(Pseudo.CALL, (), (recording.routine, *words), None))
 
@@ -141,9 +142,9 @@ def _record(
         Op(Pseudo.ARGUMENT, (value,), (4 * at,), None) for at, value in enumerate([*parameters, *captured])
     )
     body = [*loads, *scope.nodes]
-    offsets, scratch_bytes = memory.plan(body)
+    arenas = [arena for each in (False, True) if (arena := memory.plan(body, in_vtcm=each)).nbytes]
     windows = [window.storage.buffer for window in binding.windows]
-    own = {*windows, *offsets, *(table.buffer for table in memory.tables.values())}
+    own = {*windows, *memory.scratch, *(table.buffer for table in memory.tables.values())}
     buffers = [
         each
         for each in dict.fromkeys(b for op in operations(body) for b in buffers_of(op))
@@ -151,10 +152,18 @@ def _record(
     ]
     first = len(parameters) + len(captured)
     homes = {buffer: Home(4 * at) for at, buffer in enumerate([*windows, *buffers], first)}
-    arena = 4 * (first + len(homes))
-    homes |= {buffer: Home(arena, offset) for buffer, offset in offsets.items()}
-    for window in binding.windows:
-        # What is only read can be loaded early, and compiles alike wherever it lies.
-        window.storage.buffer.writable = window.storage.is_written
+    for at, arena in enumerate(arenas, first + len(homes)):
+        homes |= {buffer: Home(4 * at, offset) for buffer, offset in arena.offsets.items()}
+    copying = copying_after(body)
+    if not copying.buffers.isdisjoint(memory.scratch):
+        raise HvxError(
+            f"{name} may return while its scratch is being copied",
+            location=location,
+            hint="End it with k.wait().",
+        )
+    written = [window.storage.is_written for window in binding.windows]
+    for buffer, is_written in zip(windows, written, strict=True):
+        # What is only read can be loaded early, unless a copy that the routine waits for may be writing it.
+        buffer.writable = is_written or copying.waits
     routine = Routine(name, location, body, homes, threads, is_kernel=False)
-    return _Recording(routine, captured, buffers, [each.writable for each in windows], scratch_bytes)
+    return _Recording(routine, captured, buffers, written, arenas)

@@ -300,6 +300,26 @@ class Tensor(Traced):
             self._offset(indices),
         )
 
+    def part(self, first: Index, count: Index, axis: int = 0) -> Tensor:
+        """`count` indices of one axis, from `first`."""
+        if (
+            not isinstance(axis, int)
+            or not -len(self._sizes) <= axis < len(self._sizes)
+            or not is_size(count)
+        ):
+            raise mistake(
+                f"part needs an integer count and an axis of {self!r}, but got {count!r} and {axis!r}"
+            )
+        recorder, sizes, index = self._recorder, list(self._sizes), index_of(first)
+        most = sizes[axis].bounds[1]
+        size = linear_size(count)
+        if index.extremes[1] < 0 or size.bounds[1] < 0 or index.extremes[0] + size.bounds[0] > most:
+            raise mistake(f"this part lies outside axis {axis} of {self!r}")
+        sizes[axis] = recorder.clamp(size, 0, most)
+        start = self._offset(()) + scaled(recorder, index, self._steps[axis] * self.dtype.size)
+        capacity = sizes[-1] if axis % len(sizes) == len(sizes) - 1 else self._row_capacity
+        return Tensor(recorder, self._storage, self.dtype, tuple(sizes), self._steps, capacity, start)
+
     def padded(self) -> Tensor:
         """The same tensor with its padding counted as elements."""
         shape = (*self._sizes[:-1], self._row_capacity)

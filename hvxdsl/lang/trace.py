@@ -25,6 +25,7 @@ class Recorded:
     variant: Variant
     routine: Routine
     interface: Interface
+    vtcm_bytes: int
 
 
 def record(
@@ -41,9 +42,10 @@ def record(
     if isinstance(returned, Traced) and not hasattr(returned, "shape"):
         raise HvxError("a kernel cannot return a value", location=location, hint="Store it in a k.output.")
     interface.check_outputs(location)
-    offsets, workspace_bytes = k._memory.plan(body.nodes)
+    offsets, workspace_bytes, _ = k._memory.plan(body.nodes, in_vtcm=False)
+    vtcm = k._memory.plan(body.nodes, in_vtcm=True)
     # Its C function has always taken a workspace in these cases, whether or not it now needs one.
-    if k._memory.scratch or (
+    if not all(each.in_vtcm for each in k._memory.scratch) or (
         options.threads > 1 and any(each.kind is Kind.PARALLEL for each in loops(body.nodes))
     ):
         workspace_bytes = max(workspace_bytes, VECTOR_BYTES)
@@ -51,9 +53,13 @@ def record(
     geometry = Buffer("geometry", variant.buffers[0][1], writable=False)
     homes = {geometry: Home(0), **interface.homes(variant)}
     homes |= {each: Home((variant.workspace_index or 0) * ARGUMENT_BYTES, at) for each, at in offsets.items()}
+    homes |= {each: Home(context.VTCM, at, in_context=True) for each, at in vtcm.offsets.items()}
     nodes = [*interface.size_checks(variant, geometry), *k._preamble.nodes, *body.nodes]
     return Recorded(
-        variant, Routine(name, location, nodes, homes, options.threads, is_kernel=True), interface
+        variant,
+        Routine(name, location, nodes, homes, options.threads, is_kernel=True),
+        interface,
+        vtcm.nbytes,
     )
 
 
@@ -69,7 +75,10 @@ def link(
     state_bytes, weights = _place_state(everything), _place_weights(everything)
     compiled = iter(build([each.routine for each in everything], options))
     bodies = {name: [Body(each.variant, next(compiled)) for each in methods[name]] for name in methods}
-    return Library(Program(name, bodies, options, parameters, state_bytes, weights, is_lone_kernel))
+    vtcm_bytes = max(each.vtcm_bytes for each in everything)
+    return Library(
+        Program(name, bodies, options, parameters, state_bytes, weights, is_lone_kernel, vtcm_bytes)
+    )
 
 
 def _place_state(kernels: Iterable[Recorded]) -> int:

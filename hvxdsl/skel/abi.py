@@ -11,6 +11,7 @@ NO_MEMORY = 2
 BAD_STATE = 13
 BAD_PARAMETER = 14
 UNSUPPORTED = 20
+NO_VTCM = 34
 # Code on the DSP that is built with the SDK adds this to its statuses.
 DSP_OFFSET = 0x80000400
 CANNOT_LOAD = 0x80000406
@@ -33,6 +34,7 @@ _MEANINGS = {
         "or that the driver cannot map"
     ),
     UNSUPPORTED: "unsupported method",
+    NO_VTCM: "VTCM was not granted: close whatever else holds it, or build with less",
     NO_PROCESS: "the DSP process died: run `hvx check`, and run the call in the simulator",
     0x4E: "no permission: this process may not use the DSP, so check its user and SELinux policy",
     DSP_RESTARTED: "the DSP restarted: open the library again",

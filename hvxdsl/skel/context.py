@@ -1,6 +1,6 @@
 """What lasts from a handle's open to its close. The handle is the address of this block on the DSP's heap:
 
-    fields | the pool's workers | mailbox | state | the workers' stacks
+    fields | the pool's workers | DMA queues | mailbox | state | the workers' stacks
 
 A library that needs none of it has no block, and no imports.
 """
@@ -12,13 +12,19 @@ from dataclasses import dataclass
 from hvxdsl.elf.signature import VECTOR_BYTES
 
 # Each of these holds an address.
-WEIGHTS, STATE, MAILBOX = 0, 4, 8
+WEIGHTS, STATE, MAILBOX, VTCM = 0, 4, 8, 12
 # The parallel region that the workers are running, and its arguments. A null one ends them.
-JOB, JOB_ARGUMENTS = 12, 16
+JOB, JOB_ARGUMENTS = 16, 20
+# The resource manager's name for the grant, its size, and the 160 bytes that ask for it.
+VTCM_GRANT, VTCM_BYTES, VTCM_REQUEST = 24, 28, 32
 # Semaphores have a cache line each, as a thread may spin on one.
-TURN, DONE, WORKERS = 128, 256, 384
+TURN, DONE, WORKERS = 256, 384, 512
 WORKER_BYTES = 128
 STACK_BYTES = 16384
+# A DMA queue is its counters, a word for each of the latest copies, and descriptors of 32 bytes.
+COPIES_KEPT, DESCRIPTORS = 32, 64
+QUEUE_ENDS, QUEUE_RING = 128, 256
+QUEUE_BYTES = QUEUE_RING + 32 * DESCRIPTORS
 
 
 def whole_vectors(size: int) -> int:
@@ -31,14 +37,22 @@ class Context:
     mailbox_bytes: int
     state_bytes: int
     has_weights: bool
+    vtcm_bytes: int
+    has_copies: bool
 
     @property
     def is_needed(self) -> bool:
-        return bool(self.workers or self.state_bytes or self.has_weights)
+        return bool(
+            self.workers or self.state_bytes or self.has_weights or self.vtcm_bytes or self.has_copies
+        )
+
+    @property
+    def queues(self) -> int:
+        return WORKERS + self.workers * WORKER_BYTES
 
     @property
     def mailbox(self) -> int:
-        return WORKERS + self.workers * WORKER_BYTES
+        return self.queues + self.has_copies * (1 + self.workers) * QUEUE_BYTES
 
     @property
     def state(self) -> int:

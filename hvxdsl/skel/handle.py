@@ -7,8 +7,9 @@ import struct
 from hvxdsl.elf.signature import VECTOR_BYTES
 from hvxdsl.elf.weights import WeightsSpec
 from hvxdsl.encoders import Function, P, R, Scalar, V, hvx, scalar
-from hvxdsl.skel import abi, context
+from hvxdsl.skel import abi, context, vtcm
 from hvxdsl.skel.context import Context
+from hvxdsl.skel.dma import Queues
 from hvxdsl.skel.imports import LR, MISSING, SP, Imports
 from hvxdsl.skel.pool import Pool
 from hvxdsl.skel.semaphores import Semaphores
@@ -30,7 +31,8 @@ class Handle:
         self._signals = Semaphores(code, imports)
         self._pool = Pool(code, imports, self._signals, layout) if layout.workers else None
         self.create, self.destroy, self.run = (code.label(name) for name in ("create", "destroy", "run"))
-        self.services = {FORK_JOIN: code.label(FORK_JOIN)}
+        self._queues = Queues(code, layout)
+        self.services = {FORK_JOIN: code.label(FORK_JOIN), **self._queues.services}
 
     def emit(self) -> None:
         self._emit_create()
@@ -40,6 +42,8 @@ class Handle:
             self._code.bind(self.services[FORK_JOIN])
             self._pool.emit_fork_join()
             self._pool.emit_worker()
+        if self._layout.has_copies:
+            self._queues.emit()
         self._signals.emit(idle=self._pool is not None)
 
     def emit_bind(self, weights: WeightsSpec, pointer: Scalar, base: Scalar) -> None:
@@ -62,7 +66,7 @@ class Handle:
 
     def _emit_create(self) -> None:
         code, layout = self._code, self._layout
-        clear, failed = code.label("clear"), code.label()
+        clear, failed, refused = code.label("clear"), code.label(), code.label()
         code.bind(self.create)
         self._enter()
         code.packet(scalar.R_equals_I(R[0], VECTOR_BYTES), scalar.R_equals_I(R[1], layout.nbytes))
@@ -77,12 +81,24 @@ class Handle:
         for field, offset in ((context.MAILBOX, layout.mailbox), (context.STATE, layout.state)):
             code.packet(scalar.R_add_RI(R[0], _BASE, offset))
             code.packet(scalar.memw_RIR(_BASE, field, R[0]))
+        if layout.vtcm_bytes:
+            vtcm.acquire(code, self._imports, _BASE, layout.vtcm_bytes, refused)
         self._signals.create(_BASE, context.TURN, 1)
         if self._pool is not None:
             self._pool.start(_BASE, _SPARE)
         code.packet(scalar.R_equals_I(R[0], abi.OK), scalar.R_equals_R(R[1], _BASE))
         code.bind(failed)
         self._leave()
+        if layout.vtcm_bytes:
+            code.bind(refused)
+            self._free()
+            code.packet(scalar.R_equals_I(R[0], abi.NO_VTCM), scalar.jump(failed))
+
+    def _free(self) -> None:
+        if self._layout.vtcm_bytes:
+            vtcm.release(self._code, self._imports, _BASE)
+        self._code.packet(scalar.R_equals_R(R[0], _BASE))
+        self._imports.call("__wrap_free")
 
     def _emit_destroy(self) -> None:
         code = self._code
@@ -92,8 +108,7 @@ class Handle:
         if self._pool is not None:
             self._pool.stop(_BASE)
         self._signals.destroy(_BASE, context.TURN)
-        code.packet(scalar.R_equals_R(R[0], _BASE))
-        self._imports.call("__wrap_free")
+        self._free()
         self._leave()
 
     def _emit_run(self) -> None:

@@ -19,7 +19,7 @@ from hvxdsl.elf.signature import Method, ParameterValue, Routine, Signature, Var
 from hvxdsl.encoders import Function
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_files
-from hvxdsl.skel import abi
+from hvxdsl.skel import abi, dma
 from hvxdsl.skel.context import Context
 from hvxdsl.skel.entry import Entry
 from hvxdsl.skel.handle import FORK_JOIN, Handle
@@ -52,6 +52,7 @@ class Program:
     state_bytes: int = 0
     weights: Sequence[bytes] = ()
     is_lone_kernel: bool = True
+    vtcm_bytes: int = 0
 
 
 class Library:
@@ -76,6 +77,7 @@ class Library:
             options.convention,
             program.state_bytes,
             weights.WeightsSpec.of(program.weights) if program.weights else None,
+            program.vtcm_bytes,
         )
         self._function, imports, linker = self._generate(self.signature.entry, Entry.emit_skel)
         imports.end_library()
@@ -146,6 +148,8 @@ class Library:
             mailbox_bytes=max(routine.code.mailbox_bytes for routine in linker.labels),
             state_bytes=program.state_bytes,
             has_weights=bool(program.weights),
+            vtcm_bytes=program.vtcm_bytes,
+            has_copies=not linker.services_called().isdisjoint({dma.ENQUEUE, dma.WAIT}),
         )
         handle = Handle(code, imports, layout) if layout.is_needed else None
         emit_entry(Entry(code, imports, self.signature, handle, bodies))

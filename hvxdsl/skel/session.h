@@ -41,6 +41,7 @@ static inline int hvxdsl_begin(hvxdsl_session *dsp, const char *uri, uint32_t ar
     if ((status = hvxdsl_open(uri, arch, &dsp->handle)) != 0)
         return hvxdsl_end(dsp, status,
             hvxdsl_chip_is_older(arch) ? "the library is built for a newer chip: build it with a lower --arch"
+            : (status & 0x3ff) == 34 ? "VTCM was not granted: close whatever else holds it, or build with less"
             : status == 2 ? "the DSP has no memory for the library's state"
             : "the DSP did not open the library: check ADSP_LIBRARY_PATH, and see logcat for the reason");
     dsp->is_open = 1;

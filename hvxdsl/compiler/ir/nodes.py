@@ -34,7 +34,7 @@ class Pseudo(enum.Enum):
     ARGUMENT = enum.auto()  # offset: gives that word of the arguments
     REQUIRE = enum.auto()  # predicate: refuse the call unless it holds
     FORK = enum.auto()  # procedure; once lowered, also its arguments and the context
-    # routine, then a word for each argument, where a Buffer's address is added to the word that follows it;
+    # routine or service, then a word for each argument, where a Buffer's address is added to the next word;
     # once lowered: routine, the number of words, the context
     CALL = enum.auto()
     FENCE = enum.auto()
@@ -61,6 +61,7 @@ class Buffer:
     content: bytes | None = None  # Of a table, which lies beside the code.
     least: int | None = None
     is_for_one_call: bool = False  # A callee's scratch.
+    in_vtcm: bool = False
 
 
 @dataclass(frozen=True)
@@ -276,7 +277,7 @@ class Routine:
 
 
 Node = Op | Loop
-Argument = Value | Linear | int | Fixed | Slot | Buffer | Procedure | Routine
+Argument = Value | Linear | int | Fixed | Slot | Buffer | Procedure | Routine | str
 
 
 def values_in(arguments: Iterable[Argument | None]) -> list[Value]:

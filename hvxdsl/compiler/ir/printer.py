@@ -68,6 +68,8 @@ class _Printer:
                 return f"&{argument.name}"
             case Routine():
                 return f"@{argument.name}"
+            case str():
+                return f"@{argument}"
         return f"{type(argument).__name__.lower()}{self.others[argument]}"
 
     def access(self, access: Access) -> str:

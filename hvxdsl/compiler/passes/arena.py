@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 
+from hvxdsl.compiler.ir.copies import copying_after
 from hvxdsl.compiler.ir.nodes import Buffer, Kind, Node, Op, Pseudo, buffers_of, operations
 
 
@@ -49,6 +50,7 @@ def _lives(nodes: list[Node], wanted: Mapping[Buffer, int]) -> dict[Buffer, _Lif
     """A buffer that a loop uses lives for the whole loop, since any iteration may read what another wrote.
 
     A callee's own scratch lives only for its call, unless other threads may be at other calls meanwhile.
+    One that is being copied lives until the wait.
     """
     lives: dict[Buffer, _Life] = {}
     clock = count()
@@ -67,6 +69,10 @@ def _lives(nodes: list[Node], wanted: Mapping[Buffer, int]) -> dict[Buffer, _Lif
             life.first, life.last = min(life.first, first), last
         return list(dict.fromkeys(used))
 
+    copying: frozenset[Buffer] = frozenset()
     for statement, node in enumerate(nodes):
         visit(node, statement, True)
+        copying = copying_after([node], copying).buffers
+        for buffer in copying.intersection(lives):
+            lives[buffer].last = next(clock)
     return lives
