@@ -9,7 +9,7 @@ import click
 from hvxdsl.asm import ObjectFile, assemble, assemble_file
 from hvxdsl.asm.objects.section import SHF_ALLOC
 from hvxdsl.cli.assembly import feature_options, source_options
-from hvxdsl.cli.options import arch_option, ieee_option
+from hvxdsl.cli.options import arch_option, hmx_option, ieee_option
 from hvxdsl.elf.object_output import save_object, suffix_of
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Target
@@ -34,6 +34,7 @@ def _warn_of_losses(result: ObjectFile, output: str) -> None:
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .o, .so or .bin file.")
 @arch_option
 @ieee_option
+@hmx_option
 @feature_options
 @source_options
 @click.option("--fatal-warnings", is_flag=True, help="Fail if there is any warning.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,19 +12,46 @@ import click
 from hvxdsl.asm import AssemblyError, assemble_file
 from hvxdsl.asm.compare import content_difference, first_difference
 from hvxdsl.asm.objects.objectfile import ObjectSection
+from hvxdsl.asm.objects.section import SHF_EXECINSTR
 from hvxdsl.asm.reference import Reference, Refusal, find_reference
 from hvxdsl.cli.assembly import feature_options, source_options
 from hvxdsl.cli.options import BuildOptions, build_options, resolve_kernel
 from hvxdsl.elf.object_reader import read_object
 from hvxdsl.errors import HvxError
-from hvxdsl.isa import Target
+from hvxdsl.isa import Instruction, Target, table
+from hvxdsl.isa.hmx import ACTIVATION, WEIGHT
+from hvxdsl.isa.instruction import PARSE_MASK
 
 _SOURCE_SUFFIXES = (".s", ".asm", ".i")
 _THEIR_OBJECT = "the reference assembler's object"
+_PARTNERS = {ACTIVATION: "weight.hf = mxmem(r0,r0)", WEIGHT: "activation.hf = mxmem(r0,r0)"}
 
 
 class _Difference(HvxError):
     pass
+
+
+class _NotCompared(HvxError):
+    pass
+
+
+def _their_target(reference: Reference, target: Target, sections: Iterable[bytes]) -> Target:
+    """The target without HMX if the code has none. If it has, the reference must know each form."""
+    words = {word for code in sections for (word,) in struct.iter_unpack("<I", code[: len(code) // 4 * 4])}
+    forms = [form for form in table().forms.values() if form.is_hmx and target.hmx]
+    used = [
+        form for form in forms if any(word & PARSE_MASK and word & form.mask == form.bits for word in words)
+    ]
+    for form in used:
+        sample = Instruction(form, (0,) * len(form.operands))
+        partners = (text for trait, text in _PARTNERS.items() if trait in form.traits)
+        try:
+            reference.assemble_text(f"{{ {'; '.join([str(sample), *partners])} }}\n", target)
+        except HvxError:
+            raise _NotCompared(
+                f"the reference assembler does not know the HMX form `{form.syntax}`"
+            ) from None
+    return replace(target, hmx=bool(used))
 
 
 def _compare_file(
@@ -39,6 +68,8 @@ def _compare_file(
         except Refusal:
             raise HvxError(f"both assemblers refuse it:\n{error}") from None
         raise _Difference(f"the reference assembler accepts it, but we refuse it:\n{error}") from None
+    code = [section.content for section in ours.sections if section.flags & SHF_EXECINSTR]
+    target = _their_target(reference, target, code)
     if found := first_difference(ours, read_object(reference.assemble(path, target, options), _THEIR_OBJECT)):
         raise _Difference(found)
     return sum(len(section.content) for section in ours.sections)
@@ -46,7 +77,8 @@ def _compare_file(
 
 def _compare_kernel(name: str, reference: Reference, build: BuildOptions) -> int:
     library = build.build(resolve_kernel(name))
-    target = Target(library.signature.arch, library.signature.ieee_fp)
+    target = Target(library.signature.arch, library.signature.ieee_fp, hmx=build.target.hmx)
+    target = _their_target(reference, target, [library.code])
     theirs = read_object(reference.assemble_text(library.assembly, target), _THEIR_OBJECT)
     text = next((section for section in theirs.sections if section.name == ".text"), None)
     if text is None:
@@ -73,7 +105,8 @@ def command(
     include: tuple[str, ...],
     define: dict[str, int],
     build: BuildOptions,
-    **features: bool,
+    audio: bool,
+    cabac: bool,
 ) -> None:
     """Compare our bytes for each kernel or assembly file with the reference assembler's.
 
@@ -88,7 +121,7 @@ def command(
         raise click.UsageError("give a kernel, a .s file or --all")
     reference = find_reference(assembler)
     click.echo(f"Comparing with {reference}")
-    target = Target(build.target.arch, build.target.ieee_fp, **features)
+    target = replace(build.target, audio=audio, cabac=cabac)
     failures = 0
     for name in inputs:
         try:
@@ -97,6 +130,9 @@ def command(
             else:
                 size = _compare_kernel(name, reference, build)
             click.echo(f"{name}: identical ({size:,} bytes)")
+            continue
+        except _NotCompared as error:
+            click.echo(f"{name}: NOT COMPARED: {error}")
             continue
         except Refusal as error:
             click.echo(f"{name}: DIFFERENT: we accept it, but the reference assembler refuses it:\n{error}")

@@ -9,7 +9,7 @@ import click
 from hvxdsl.asm import ObjectFile, disassemble
 from hvxdsl.asm.disassembly.disassembler import losses
 from hvxdsl.cli.assembly import feature_options
-from hvxdsl.cli.options import checked, ieee_option
+from hvxdsl.cli.options import checked, hmx_option, ieee_option
 from hvxdsl.elf.object_reader import MAGIC, read_object
 from hvxdsl.errors import HvxError
 from hvxdsl.files import read_file, write_file
@@ -26,6 +26,7 @@ from hvxdsl.isa import Target
     help="v68 to v81. The default is the file's own, or v73.",
 )
 @ieee_option
+@hmx_option
 @feature_options
 def command(file: str, output: str | None, arch: int | None, **features: bool) -> None:
     """Disassemble FILE: a .o, a .so, a program, or raw bytes.

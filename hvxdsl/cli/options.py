@@ -13,7 +13,7 @@ import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +72,7 @@ arch_option = click.option(
     help="v68 to v81. The default is v73.",
 )
 ieee_option = click.option("--ieee-fp", is_flag=True, help="Allow the optional IEEE-result HVX instructions.")
+hmx_option = click.option("--hmx", is_flag=True, help="Allow the matrix unit's instructions.")
 device_option = click.option(
     "--device",
     metavar="DEVICE",
@@ -102,7 +103,9 @@ class BuildOptions:
             for name, text in self.settings.items()
         }
         named = values.get("target")
-        values["target"] = self.target if named is None else Target.parse(named, self.target.ieee_fp)
+        values["target"] = (
+            self.target if named is None else replace(self.target, arch=Target.parse(named).arch)
+        )
         return values if self.opt is None else {**values, "opt": self.opt}
 
     def build(self, kernel: Kernel) -> Library:
@@ -124,7 +127,7 @@ def _with_notes(library: Library) -> Library:
 
 
 def build_options(command: Command) -> Command:
-    """Adds -p, --arch, --ieee-fp and -O, and passes them as one argument, `build: BuildOptions`."""
+    """Adds -p, --arch, --ieee-fp, --hmx and -O, and passes them as one argument, `build: BuildOptions`."""
 
     @click.option(
         "-p",
@@ -137,12 +140,15 @@ def build_options(command: Command) -> Command:
     )
     @arch_option
     @ieee_option
+    @hmx_option
     @click.option(
         "-O", "opt", type=click.IntRange(0, 2), metavar="LEVEL", help="-O0 gives plain sequential code."
     )
     @functools.wraps(command)
-    def gather(settings: dict[str, str], arch: int, ieee_fp: bool, opt: int | None, **others: Any) -> Any:
-        return command(build=BuildOptions(settings, Target(arch, ieee_fp), opt), **others)
+    def gather(
+        settings: dict[str, str], arch: int, ieee_fp: bool, hmx: bool, opt: int | None, **others: Any
+    ) -> Any:
+        return command(build=BuildOptions(settings, Target(arch, ieee_fp, hmx=hmx), opt), **others)
 
     return gather
 

@@ -1,6 +1,6 @@
 """Exact instructions on physical registers: a typed function for each, and `Function` to join them."""
 
-from hvxdsl.encoders import hvx, scalar
+from hvxdsl.encoders import hmx, hvx, scalar
 from hvxdsl.encoders.function import Function, PacketWarning
 from hvxdsl.encoders.registers import (
     VTMP,
@@ -60,6 +60,7 @@ __all__ = [
     "VectorPair",
     "VectorPredicate",
     "VectorQuad",
+    "hmx",
     "hvx",
     "scalar",
 ]

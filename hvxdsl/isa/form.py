@@ -123,6 +123,10 @@ class Spelling:
     def is_hvx(self) -> bool:
         return self.name.startswith("V6_")
 
+    @property
+    def is_hmx(self) -> bool:
+        return self.feature == "hmx"
+
     @cached_property
     def template(self) -> str:
         """The syntax as a format string, with a numbered field for each operand and its `#`."""

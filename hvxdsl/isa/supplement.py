@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from hvxdsl.isa.form import Alias, Form
+from hvxdsl.isa.hmx import hmx_forms
 
 _QEMU = "qualcomm/qemu's encoding table"
 _SDK_WORD = "the SDK's assembler, as llvm-project issue 221485 reports it"
@@ -36,6 +37,7 @@ def supplement(forms: Mapping[str, Form], aliases: Mapping[str, Alias]) -> Itera
     for size in "bhid":
         for name in (f"S2_storer{size}_pi", f"S2_pstorer{size}t_pi", f"S2_pstorer{size}f_pi"):
             yield _non_temporal(forms[name], _POST_INCREMENT_HINT)
+    yield from hmx_forms()
     yield _non_temporal(forms["Y2_dczeroa"], _CACHE_HINT)
     yield (fetch := _non_temporal(forms["Y2_dcfetchbo"], _CACHE_HINT))
     yield replace(

@@ -25,18 +25,21 @@ class Target:
     ieee_fp: bool = False
     audio: bool = False
     cabac: bool = False
+    hmx: bool = False
 
     def __post_init__(self) -> None:
         if self.arch not in ARCHITECTURES:
             raise _unknown_architecture(self.arch)
 
     @classmethod
-    def parse(cls, name: str, ieee_fp: bool = False, *, audio: bool = False, cabac: bool = False) -> Target:
+    def parse(
+        cls, name: str, ieee_fp: bool = False, *, audio: bool = False, cabac: bool = False, hmx: bool = False
+    ) -> Target:
         """Accepts "v73", "V73", "73" and "hexagonv73"."""
         match = re.fullmatch(r"(?:hexagon)?v?([0-9]{2})", name.strip().lower())
         if match is None or int(match[1]) not in ARCHITECTURES:
             raise _unknown_architecture(name)
-        return cls(int(match[1]), ieee_fp, audio, cabac)
+        return cls(int(match[1]), ieee_fp, audio, cabac, hmx)
 
     def __str__(self) -> str:
         return f"v{self.arch}"
@@ -51,4 +54,5 @@ class Target:
         """The options that give llvm-mc this target."""
         optional = {"hvx-ieee-fp": self.ieee_fp, "audio": self.audio, "cabac": self.cabac}
         features = [f"hvxv{self.arch}", "hvx-length128b", *(name for name in optional if optional[name])]
-        return ["-triple=hexagon", f"-mcpu=hexagonv{self.arch}", "-mattr=+" + ",+".join(features)]
+        processor = ["-triple=hexagon", f"-mcpu=hexagonv{self.arch}", *["-mhmx"] * self.hmx]
+        return [*processor, "-mattr=+" + ",+".join(features)]

@@ -8,7 +8,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex, TypeVar, overload
 
 from hvxdsl.elf.signature import Variant, check_name
@@ -183,7 +183,7 @@ def _options(kernels: Sequence[Kernel], parameters: dict[str, Any]) -> Options:
     if not isinstance(target, Target):
         target = Target.parse(str(target))
     if any(each.needs_ieee_fp for each in kernels):
-        target = Target(target.arch, ieee_fp=True)
+        target = replace(target, ieee_fp=True)
     reserved = {name: parameters.pop(name) for name in ("threads", "power", "opt") if name in parameters}
     return Options(target, convention=kernels[0].convention, **reserved)
 

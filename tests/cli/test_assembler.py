@@ -154,3 +154,14 @@ def test_diff_takes_a_kernel_and_notices_other_code(source):
     program = fake_assembler(source.with_name("other-mc"), "Other version 1.2", PROGRAM)
     assert "differs in the packet at 0x0" in hvx("diff", *options, program, status=1).stdout
     assert "adain_snake: identical" in hvx("diff", *options, tool("llvm-mc-22")).stdout
+
+
+def test_diff_compares_hmx_only_if_the_reference_knows_it(source):
+    options = ("diff", source, "--hmx", "--assembler")
+    assert "identical" in hvx(*options, tool("llvm-mc-22")).stdout
+    source.write_text("mxclracc.hf\n")
+    assert "NOT COMPARED" in hvx(*options, tool("llvm-mc-22")).stdout
+    for word, status, verdict in ((0xA6E0C013, 0, "identical"), (0xA6E0C011, 1, "DIFFERENT")):
+        text = f".p2align 2; .word {word}"
+        program = fake_assembler(source.with_name("other-mc"), "Other version 1.2", text)
+        assert verdict in hvx(*options, program, status=status).stdout

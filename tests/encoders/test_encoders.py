@@ -11,7 +11,7 @@ import pytest
 
 from hvxdsl.asm import assemble, decode_packet
 from hvxdsl.asm.packets.pairing import unpair
-from hvxdsl.encoders import VTMP, C, M, P, Q, R, V, hvx, scalar
+from hvxdsl.encoders import VTMP, C, M, P, Q, R, V, hmx, hvx, scalar
 from hvxdsl.encoders.registers import REGISTER_TYPES
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Instruction, table
@@ -20,7 +20,7 @@ from tools.differential import golden
 from tools.differential.samples import EVERYTHING, UNREADABLE, boundary_values, packet_of
 from tools.recover.encoders import encoder_module
 
-MODULES = {"hvx": hvx, "scalar": scalar}
+MODULES = {"hmx": hmx, "hvx": hvx, "scalar": scalar}
 SPELLINGS = {**table().by_encoder, **table().aliases_by_encoder}
 
 

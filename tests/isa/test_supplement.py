@@ -38,7 +38,7 @@ def test_a_non_temporal_form_is_new_in_v79(text, word):
 
 def test_every_added_form_has_a_word_here():
     tested = {decode_packet(struct.pack("<I", word)).instructions[0].form for word in NON_TEMPORAL.values()}
-    assert tested == {form for form in table().forms.values() if form.witness}
+    assert tested == {form for form in table().forms.values() if form.witness and not form.is_hmx}
 
 
 def test_no_added_form_shares_a_word_with_another():

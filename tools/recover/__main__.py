@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hvxdsl.isa.loader import build_table
 from tools.recover.document import as_text, recover
-from tools.recover.encoders import encoder_module
+from tools.recover.encoders import SUMMARIES, encoder_module
 
 PACKAGE = Path(__file__).resolve().parents[2] / "hvxdsl"
 
@@ -16,9 +16,7 @@ PACKAGE = Path(__file__).resolve().parents[2] / "hvxdsl"
 def generated_files() -> dict[Path, str]:
     document = recover()
     table = build_table(document)
-    encoders = {
-        PACKAGE / "encoders" / f"{name}.py": encoder_module(table, name) for name in ("hvx", "scalar")
-    }
+    encoders = {PACKAGE / "encoders" / f"{name}.py": encoder_module(table, name) for name in SUMMARIES}
     return {PACKAGE / "isa" / "table.json": as_text(document), **encoders}
 
 

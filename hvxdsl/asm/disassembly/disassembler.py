@@ -287,7 +287,9 @@ class _Disassembler:
     def text(self) -> str:
         source, target = self._source, self._source.target
         options = f"--arch {target}" + "".join(
-            f" --{name.replace('_', '-')}" for name in ("ieee_fp", "audio", "cabac") if getattr(target, name)
+            f" --{name.replace('_', '-')}"
+            for name in ("ieee_fp", "audio", "cabac", "hmx")
+            if getattr(target, name)
         )
         lines = [f"// Disassembled by hvxdsl. Assemble with: hvx asm {options}"]
         lines += [line for symbol in source.symbols for line in self._declaration(symbol)]

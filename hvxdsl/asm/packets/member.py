@@ -51,7 +51,7 @@ def profile_of(form: Form, arch: int) -> Profile:
         CHECK_ALL: is_temporary
         or (writes_control and not sets_up_loop(form))
         or "late_predicate" in form.traits,
-        CHECK_COMPANY: form.is_solo or "alu_company_only" in form.traits,
+        CHECK_COMPANY: form.is_solo or form.is_hmx or "alu_company_only" in form.traits,
         CHECK_HAZARDS: is_temporary or writes_control or form.is_cur or form.hvx_class == "HIST",
         NEW_PREDICATE: "if_new" in form.traits,
         NEW_VALUE: form.new_operand is not None,

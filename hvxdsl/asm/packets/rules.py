@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from hvxdsl.asm.packets.decode import new_value
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import VTMP, Form, Instruction
+from hvxdsl.isa.hmx import ACTIVATION, WEIGHT
 from hvxdsl.isa.registers import register_name
 
 Register = tuple[str, int]
@@ -41,6 +42,9 @@ def company_conflict(forms: Sequence[Form], words: int, endloop: bool) -> tuple[
     for index, form in enumerate(forms):
         if form.is_solo and words > 1:
             return index, "must be alone in its packet" + ", and cannot end a loop" * endloop
+        for role, partner, name in ((ACTIVATION, WEIGHT, "a weight"), (WEIGHT, ACTIVATION, "an activation")):
+            if role in form.traits and not any(partner in other.traits for other in forms):
+                return index, f"needs {name} in its packet"
         if "alu_company_only" in form.traits:
             for other in (*forms[:index], *forms[index + 1 :]):
                 is_alu = other.kind.startswith(_ALU_KINDS) or other.name.startswith("SA1_")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Sequence
 
 from hvxdsl.asm.text.operands import SLOT, Token, register_names
@@ -13,6 +14,7 @@ from hvxdsl.isa.registers import describe_registers
 
 _SHOWN_FORMS = 4
 _LONGEST = 120
+_HMX = re.compile(r"\bmx(mem|clracc|swapacc|accshl)|= acc\b")
 
 
 def _listed(patterns: Sequence[Pattern]) -> str:
@@ -28,6 +30,9 @@ def unknown_shape(text: str, shape: str, suggests: bool) -> TextError:
     if "/*" in text:
         return TextError(text.index("/*"), "this comment has no closing */")
     words = shape.split(" ")
+    if _HMX.search(shape):
+        message = f"`{text[:_LONGEST]}` is no HMX form that hvxdsl builds"
+        return TextError(0, message, "docs/hmx.md lists them. For the others there is too little evidence.")
     for index, word in enumerate(words):
         column = max(text.lower().find(word), 0)
         if not word:
