@@ -29,7 +29,6 @@ from hvxdsl.ops.views import (
     unravel,
 )
 
-LONG_ROW = 1024
 # A piece is what one pipelined loop covers, while the next is being fetched.
 _PIECE = REQUEST_BYTES // 4
 # A block of this many elements is still cached when a later pass comes to it.
@@ -394,9 +393,18 @@ def _blocks(
         yield kind(k, frame, place, following, job.is_first, extent)
 
 
-def _long_from(frame: Frame) -> int:
-    """The width from which a loop along a row has more trips than one down the rows, or trips enough."""
-    return min(LONG_ROW, WORDS * frame.bounds[-2])
+def _short_or_long(k: hx.Builder, frame: Frame, lanes: int, cut: int | None) -> Iterator[Rows]:
+    """A row is long if a loop along it has more trips than one down the rows. It may be `cut` in parts."""
+    width, trips = frame.shape[-1], min(WORDS, frame.bounds[-2])
+    if frame.bounds[-1] < trips * lanes:
+        yield from _blocks(k, _ShortRows, frame, WORDS, None)
+    elif is_known(width) or trips < WORDS:
+        yield from _blocks(k, _LongRow, frame, 1, cut)
+    else:
+        with k.when(width < trips * lanes):
+            yield from _blocks(k, _ShortRows, frame, WORDS, None)
+        with k.otherwise():
+            yield from _blocks(k, _LongRow, frame, 1, cut)
 
 
 def row_blocks(k: hx.Builder, x: hx.Tensor, *others: Operand | None, axis: int = -1) -> Iterator[Rows]:
@@ -413,16 +421,7 @@ def row_blocks(k: hx.Builder, x: hx.Tensor, *others: Operand | None, axis: int =
         yield from _blocks(k, _Columns, frame, None, WORDS)
         return
     frame.groups = [*(frame.merged(range(last)) or [[]]), [last]]
-    width, long = x.shape[-1], _long_from(frame)
-    if x.max_shape[-1] < long:
-        yield from _blocks(k, _ShortRows, frame, WORDS, None)
-    elif is_known(width) or long < LONG_ROW:
-        yield from _blocks(k, _LongRow, frame, 1, None)
-    else:
-        with k.when(width < long):
-            yield from _blocks(k, _ShortRows, frame, WORDS, None)
-        with k.otherwise():
-            yield from _blocks(k, _LongRow, frame, 1, None)
+    yield from _short_or_long(k, frame, WORDS, None)
 
 
 def map_blocks(
@@ -434,7 +433,5 @@ def map_blocks(
     groups = frame.merged_into_rows(range(len(y.shape)))
     frame.groups = groups if len(groups) > 1 else [[], *groups]
     lanes = min(each.dtype.lanes for each in tensors_in((*targets, *operands)))
-    is_long = frame.bounds[-1] * WORDS >= _long_from(frame) * lanes
-    extent = (1, 2 * _PIECE * lanes // WORDS) if is_long else (WORDS, None)
-    for rows in _blocks(k, _LongRow if is_long else _ShortRows, frame, *extent):
+    for rows in _short_or_long(k, frame, lanes, 2 * _PIECE * lanes // WORDS):
         rows._map(targets, function, operands, widen)

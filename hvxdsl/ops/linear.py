@@ -10,6 +10,7 @@ from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import Function, Operand, identity
 from hvxdsl.ops.product.nest import Product
 from hvxdsl.ops.product.packing import Weights, pack_tensor
+from hvxdsl.ops.product.quantising import quantise_blocks
 from hvxdsl.ops.sharing import common_scratch
 from hvxdsl.ops.views import Size, differ, is_known, rearranged, require_adjacent, require_tensors
 
@@ -69,6 +70,8 @@ def matmul(
         copy = common_scratch(k, a.dtype, a.shape)
         rowwise.map(k, copy, identity, a)
         a = copy
+    elif b.kind == "4-bit":
+        a = quantise_blocks(k, a)
     a = rearranged(a, [None] * (rank - len(a.shape)) + [*range(len(a.shape))])
     # Axes that the weights lack are more rows.
     Product(k, c, a, b, rank - 2 if len(panels.shape) > 3 else 0, a_zero).run(epilogue, operands)

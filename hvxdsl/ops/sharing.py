@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import hvxdsl as hx
@@ -32,6 +32,11 @@ def jobs(k: hx.Builder, count: Size, most: int) -> Iterator[Job]:
         for each in k.range(first, stop, peel=False):
             number = hx.clip(each, 0, most - 1)
             yield Job(number, hx.minimum(number + 1, stop - 1), each == first)
+
+
+def maybe_range(k: hx.Builder, count: Size) -> Iterable[Size]:
+    """A loop on the DSP, unless it is known to have one trip."""
+    return [0] if is_known(count, 1) else k.range(count, peel=False)
 
 
 def threads_of(k: hx.Builder) -> int:

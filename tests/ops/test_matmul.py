@@ -73,6 +73,22 @@ def test_bytes_with_zero_points_are_exact(shape, types, a_zero, zero, options):
     check(layer, (a.astype(int) - a_zero) @ (b.astype(int) - zero), a, dtype=hx.i32, **options)
 
 
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1120, 128), (4, 96, 50)])
+def test_four_bit_weights_meet_rows_rounded_to_a_byte(rows, depth, columns):
+    # With whole numbers and a 127 in each block, scaled by a power of two, the rounding loses nothing.
+    a = np.clip(integers("i1", rows, depth // 32, 32), -127, 127).astype("f4")
+    a[..., 5] = 127
+    a = (a * 2.0 ** (integers("i1", rows, depth // 32, 1) % 5)).reshape(rows, depth).astype("f4")
+    b, scales = integers("i1", depth, columns) >> 4, normal(depth // 32, columns, dtype="f2")
+
+    def layer(k, y, a):
+        ops.matmul(k, y, a, ops.pack_4bit(k, b, scales))
+
+    weights = b * np.repeat(scales.astype(float), 32, axis=0)
+    check(layer, a @ weights, a)
+    check(layer, normal(rows, depth) @ weights, normal(rows, depth), db=40)
+
+
 @pytest.mark.parametrize(
     ("operator", "message"),
     [

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import hvxdsl as hx
 from hvxdsl.ops.elements import WORDS
-from hvxdsl.ops.views import Size, ceil_div, is_known
+from hvxdsl.ops.views import Size, ceil_div, is_known, round_up
 
 # As [row][vector].
 Sums = Sequence[Sequence[hx.VectorVar]]
@@ -81,10 +81,10 @@ def _bytes(k: hx.Builder, sums: Sums, piece: Piece) -> None:
 def _nibbles(k: hx.Builder, sums: Sums, piece: Piece) -> None:
     """A line is one block: four vectors of nibbles for each vector of sums, and then the columns' f16 scales.
 
-    After its bytes, each row has two words for each block: its scale as two f16, and -8 times its sum.
+    The rows are those that `quantise_blocks` gives.
     """
-    width, words = len(sums[0]), piece.rows[0].shape[0] // 4
-    rows = [_as_words(row, words + 2 * words * 4 // BLOCK) for row in piece.rows]
+    width, words = len(sums[0]), round_up(piece.rows[0].shape[0], hx.i8.lanes) // 4
+    rows = [_as_words(row, words + 2 * row.shape[0] // BLOCK) for row in piece.rows]
     for line in k.range(piece.count // BLOCK, peel=False):
         block, weights = piece.first // BLOCK + line, piece.lines.at(line)
         dots = [[k.splat(hx.i32, row[words + 2 * block + 1])] * width for row in rows]

@@ -9,7 +9,7 @@ is a loop of its own over them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import hvxdsl as hx
@@ -17,7 +17,7 @@ from hvxdsl.ops import elements
 from hvxdsl.ops.elements import WORDS, Function, Operand, identity, tensors_in
 from hvxdsl.ops.product.microkernels import MICROKERNELS, Piece
 from hvxdsl.ops.product.packing import Weights
-from hvxdsl.ops.sharing import jobs, prefetch, threads_of
+from hvxdsl.ops.sharing import jobs, maybe_range, prefetch, threads_of
 from hvxdsl.ops.views import (
     Frame,
     Size,
@@ -39,10 +39,6 @@ class _Place(NamedTuple):
     panel: Size
     top: Size
     tiles: Size
-
-
-def _maybe_range(k: hx.Builder, count: Size) -> Iterable[Size]:
-    return [0] if is_known(count, 1) else k.range(count, peel=False)
 
 
 class Product:
@@ -193,13 +189,13 @@ class Product:
             with k.when(job.is_first):
                 self._fetch_weights(place, 0, 0, 1)
                 self._fetch_left(place, 0, 0, self._block_tiles * self._height)
-            for step in _maybe_range(k, self._steps):
+            for step in maybe_range(k, self._steps):
                 is_last = step + 1 == self._steps
                 *batch, panel, top, later = select(
                     is_last, [*following.batch, *following[1:3], 0], [*place.batch, *place[1:3], step + 1]
                 )
                 ahead = _Place(batch, panel, top, place.tiles)
-                for tile in _maybe_range(k, place.tiles):
+                for tile in maybe_range(k, place.tiles):
                     self._tile(place, step, tile * self._height, sums)
                     self._fetch_left(ahead, later, tile * self._height, self._height)
                     self._fetch_weights(ahead, later, tile, place.tiles)
@@ -221,7 +217,7 @@ class Product:
             ]
         sums = [[k.var(microkernel.sum_type, each) for each in row] for row in initial]
         start, first, count = self._step(step)
-        for each in _maybe_range(k, self._together):
+        for each in maybe_range(k, self._together):
             panel, line = self._lines(place, start + each, first)
             lines = rows_of(panel, line, ceil_div(self._length, microkernel.depth))
             microkernel.multiply(
