@@ -11,6 +11,7 @@ from hvxdsl.cli import foreign, options
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.errors import HvxError
 from hvxdsl.profile import Report, profile_function, profile_library
+from hvxdsl.profile.summary import render_text
 from hvxdsl.verification import generate_inputs
 
 
@@ -30,6 +31,7 @@ from hvxdsl.verification import generate_inputs
 @click.option(
     "--source", metavar="FOLDER", help="Where the page finds a .so's Python files. The default is here."
 )
+@click.option("--all", "unfolded", is_flag=True, help="List every loop, however few its cycles.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object in place of the table.")
 def command(
     name: str,
@@ -41,6 +43,7 @@ def command(
     method: str | None,
     html: str | None,
     source: str | None,
+    unfolded: bool,
     as_json: bool,
 ) -> None:
     """Run a kernel in the simulator, and show each loop's modelled cycles against its bound.
@@ -66,7 +69,7 @@ def command(
         report = _of_library(name, method, inputs, build.target.ieee_fp, cache, source)
     if html is not None:
         report.save_html(html)
-    click.echo(json.dumps(report.as_dict()) if as_json else report)
+    click.echo(json.dumps(report.as_dict()) if as_json else render_text(report, 0) if unfolded else report)
 
 
 def _of_kernel(name: str, inputs: str | None, build: options.BuildOptions, cache: bool) -> Report:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hvxdsl.errors import HvxError
-from hvxdsl.profile.report import Analysis, Report
+from hvxdsl.profile.analysis import Analysis
+from hvxdsl.profile.report import Report
 from hvxdsl.sim import Machine, MissingImportError, Module, SimulationError, loader
 from hvxdsl.sim.imports.call import Import
 from hvxdsl.sim.machine import Source

@@ -15,6 +15,7 @@ from hvxdsl.errors import Location
 from hvxdsl.isa import Instruction
 from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.profile import summary
+from hvxdsl.profile.flame import render_flame
 
 if TYPE_CHECKING:
     from hvxdsl.profile.report import LoopReport, PacketReport, Report
@@ -49,12 +50,21 @@ class _Page:
 
     def render(self) -> str:
         template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-        sections = [self.loop_section(loop) for _, loop in self.report.walk()]
+        shown = [row.loop for row in summary.rows(self.report) if row.loop]
+        addresses = {loop.address for loop in shown}
+        cold = [self.loop_section(loop) for _, loop in self.report.walk() if loop.address not in addresses]
+        sections = [self.loop_section(loop) for loop in shown]
+        if cold:
+            title = f"{len(cold)} more, each under {summary.FOLD_SHARE:.0%}"
+            sections.append(
+                f'<details class="cold"><summary><b>{title}</b></summary>{"".join(cold)}</details>'
+            )
         sections.append(self.section("outside", "Outside the loops", "", self.report.outside_loops, False))
         return Template(template).substitute(
             name=escape(self.report.name),
             totals=escape(summary.totals(self.report)),
             notes="".join(f'<p class="note">{escape(note)}</p>' for note in self.report.notes),
+            flame=render_flame(self.report),
             loops="\n".join(self.loop_table()),
             source="\n".join(line for file in self.files for line in self.source(file)),
             packets="\n".join(sections),
@@ -71,11 +81,11 @@ class _Page:
             f'<th class="{kind}" title="{escape(hint)}">{text}</th>' for kind, (text, hint) in headings
         )
         yield "</tr>"
-        for depth, loop in self.report.walk():
-            name, *figures = map(escape, summary.cells(self.report, loop))
-            link = f'<a href="#at{loop.address:x}" style="margin-left:{depth}em">{name}</a>'
-            bar = _bar(self.report.share(loop))
-            yield f'<tr{self.key(loop.location)}><td class="text bar" {bar}>{link}</td>'
+        for depth, cells, share, loop in summary.rows(self.report):
+            name, *figures = map(escape, cells)
+            link = f'<a href="#at{loop.address:x}">{name}</a>' if loop else name
+            yield f'<tr{self.key(loop.location if loop else None)}><td class="text bar" {_bar(share)}>'
+            yield f'<span style="margin-left:{depth:d}em">{link}</span></td>'
             yield from (
                 f'<td class="{kind}">{cell}</td>' for kind, cell in zip(classes[1:], figures, strict=True)
             )

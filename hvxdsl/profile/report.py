@@ -1,26 +1,19 @@
-"""A profile's figures, and how they follow from the simulator's counts."""
+"""A profile's figures."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from hvxdsl.asm import DecodedPacket
-from hvxdsl.compiler.packets.resources import resource_bound
 from hvxdsl.errors import Location
 from hvxdsl.files import write_file
-from hvxdsl.profile.flow import Flow, FlowLoop
 from hvxdsl.profile.page import render_page
 from hvxdsl.profile.summary import HOT_SHARE, render_text
-from hvxdsl.sim import Machine, Module, Profile
-from hvxdsl.sim.engine import timing
 
 FORMAT_VERSION = 1
-
-LoopNotes = Mapping[int, tuple[Location | None, int]]
 
 
 @dataclass(frozen=True)
@@ -82,9 +75,25 @@ class LoopReport:
         return {
             "file": self.location and self.location.file,
             "line": self.location and self.location.line,
+            "callers": [str(place) for place in self.location.chain()][1:] if self.location else [],
             **{name: getattr(self, name) for name in totals + details},
             "loops": [loop.as_dict() for loop in self.inner],
         }
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineReport:
+    """`cycles` leaves out the routines that it calls. `callees` has those, each with the calling packet."""
+
+    name: str
+    calls: int
+    cycles: int
+    loops: tuple[LoopReport, ...] = field(repr=False)
+    callees: list[tuple[PacketReport, RoutineReport]] = field(repr=False, default_factory=list)
+
+    def as_dict(self) -> dict[str, Any]:
+        addresses = [loop.address for loop in self.loops]
+        return {"name": self.name, "calls": self.calls, "cycles": self.cycles, "loop_addresses": addresses}
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,7 @@ class Report:
     notes: tuple[str, ...]
     loops: tuple[LoopReport, ...] = field(repr=False)
     outside_loops: tuple[PacketReport, ...] = field(repr=False)
+    routines: tuple[RoutineReport, ...] = field(repr=False, default=())
 
     def walk(self) -> Iterator[tuple[int, LoopReport]]:
         """Every loop with its depth, each before its inner loops."""
@@ -121,6 +131,7 @@ class Report:
             "version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in totals},
             "notes": list(self.notes),
+            "routines": [routine.as_dict() for routine in self.routines],
             "loops": [loop.as_dict() for loop in self.loops],
         }
 
@@ -133,128 +144,3 @@ class Report:
 
     def __str__(self) -> str:
         return render_text(self)
-
-
-def cycle_bound(packets: Iterable[DecodedPacket]) -> tuple[float, str]:
-    """The fewest cycles in which these instructions could issue, were none to wait for another."""
-    items = [
-        (instruction.form, instruction.needs_extender)
-        for packet in packets
-        for instruction in packet.instructions
-        if instruction.form.name != "A2_nop"
-    ]
-    vector_items = [item for item in items if item[0].is_hvx]
-    all_packets, resource = resource_bound(items) if items else (1.0, "slots")
-    vector_packets = max(resource_bound(vector_items)[0], 1.0) if vector_items else 0.0
-    scalar_packets = max(all_packets, 1.0) - vector_packets
-    unaligned = sum("vmemu" in form.syntax for form, _ in vector_items) * timing.UNALIGNED_VECTOR_ACCESS
-    return vector_packets * timing.HVX_ISSUE + scalar_packets * timing.SCALAR_ISSUE + unaligned, resource
-
-
-class Analysis:
-    """Turns the counts of one call into reports. `notes` has each loop's line and unrolling, by address."""
-
-    def __init__(
-        self,
-        machine: Machine,
-        module: Module,
-        profile: Profile,
-        notes: LoopNotes,
-        neighbours: Iterable[Module] = (),
-    ) -> None:
-        self._modules = sorted({module, *neighbours}, key=lambda each: each.base)
-        self._notes = notes
-        decoded = {address: machine.packet_at(address) for address in profile.packets}
-        executions = {address: counts.executions for address, counts in profile.packets.items()}
-        flow = Flow(decoded, executions, profile.edges)
-        self._packets: dict[int, PacketReport] = {}
-        for address, live in flow.live_registers().items():
-            counts, files = profile.packets[address], Counter(file for file, _ in live)
-            module = self._module_at(address)
-            self._packets[address] = PacketReport(
-                address - module.base,
-                _moved(decoded[address], -module.base),
-                tuple(module.location(address + offset) for offset in _word_offsets(decoded[address])),
-                counts.executions,
-                counts.cycles,
-                counts.stall_cycles,
-                counts.penalty_cycles,
-                files["V"],
-                files["R"],
-            )
-        self._loops = flow.loops()
-
-    def report(
-        self, name: str, packets: int, cycles: int, miss_bytes: int | None, notes: Iterable[str]
-    ) -> Report:
-        outside = set(self._packets).difference(*(loop.body for loop in self._loops))
-        return Report(
-            name,
-            packets,
-            cycles,
-            sum(packet.cycles for packet in self._packets.values()),
-            miss_bytes,
-            tuple(notes),
-            tuple(map(self._loop_report, self._loops)),
-            self._in_order(outside),
-        )
-
-    def _module_at(self, address: int) -> Module:
-        return next((each for each in self._modules[::-1] if each.base <= address), self._modules[0])
-
-    def _in_order(self, addresses: Iterable[int]) -> tuple[PacketReport, ...]:
-        return tuple(self._packets[address] for address in sorted(addresses))
-
-    def _loop_report(self, loop: FlowLoop) -> LoopReport:
-        inner = tuple(map(self._loop_report, loop.inner))
-        own, everything = self._in_order(loop.own), self._in_order(loop.body)
-        bounds: dict[str, float] = defaultdict(float)
-        for each in inner:
-            bounds[each.resource] += each.bound_cycles
-        # Packets on different paths cannot share a cycle, so each path is bounded apart.
-        for executions in {packet.executions for packet in own}:
-            cycles, resource = cycle_bound(each.packet for each in own if each.executions == executions)
-            bounds[resource] += cycles * executions
-        header = self._packets[loop.header]
-        location, iterations = self._notes.get(loop.header, (header.locations[0], 1))
-        return LoopReport(
-            name=short_name(location) if location else self._module_at(loop.header).describe(loop.header),
-            address=header.address,
-            location=location,
-            entries=header.executions - loop.repeats,
-            trips=header.executions,
-            iterations_per_trip=iterations,
-            # Leaving a loop, like setting it up, is charged to the code around it.
-            cycles=sum(packet.cycles for packet in everything) - loop.hardware_exits * timing.LOOP_EXIT,
-            stall_cycles=sum(packet.stall_cycles for packet in everything),
-            bound_cycles=sum(bounds.values()),
-            resource=max(sorted(bounds), key=bounds.__getitem__),
-            live_vectors=max(packet.live_vectors for packet in everything),
-            live_scalars=max(packet.live_scalars for packet in everything),
-            packets=own,
-            inner=inner,
-        )
-
-
-def short_name(location: Location) -> str:
-    return f"{os.path.basename(location.file)}:{location.line}"
-
-
-def _word_offsets(packet: DecodedPacket) -> Iterator[int]:
-    end = 0
-    for instruction in packet.instructions:
-        # The halves of a duplex share the last word.
-        end = min(end + 4 + 4 * instruction.needs_extender, packet.size)
-        yield end - 4
-
-
-def _moved(packet: DecodedPacket, distance: int) -> DecodedPacket:
-    """The packet with its branch targets moved."""
-    instructions = []
-    for instruction in packet.instructions:
-        values = tuple(
-            value + distance if operand.pc_relative and isinstance(value, int) else value
-            for operand, value in zip(instruction.form.operands, instruction.values, strict=True)
-        )
-        instructions.append(replace(instruction, values=values))
-    return replace(packet, instructions=tuple(instructions))

@@ -12,7 +12,8 @@ from hvxdsl.errors import Location
 from hvxdsl.fastrpc import load
 from hvxdsl.fastrpc.session import missing_signature
 from hvxdsl.lang.kernel import Kernel
-from hvxdsl.profile.report import Analysis, Report
+from hvxdsl.profile.analysis import Analysis
+from hvxdsl.profile.report import Report
 from hvxdsl.sim import Machine
 from hvxdsl.skel import Library
 from hvxdsl.verification import generate_inputs
@@ -61,5 +62,6 @@ def profile_library(
             for loop in signature.loops
         }
         notes = library.notes if isinstance(library, Library) else ()
+        routines = {module.base + code + each.offset: each.name for each in signature.routines}
         analysis = Analysis(machine, module, last.profile, loops)
-        return analysis.report(name, last.packets, last.cycles, last.miss_bytes, notes)
+        return analysis.report(name, last.packets, last.cycles, last.miss_bytes, notes, routines)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from hvxdsl.profile.report import LoopReport, Report
+    from hvxdsl.profile.report import LoopReport, Report, RoutineReport
 
 # A hot loop is an innermost one that takes at least this share of the cycles.
 HOT_SHARE = 0.02
+# Loops and routines under this share are folded into one row.
+FOLD_SHARE = 0.01
 # Each column's heading, and what it means.
 COLUMNS = {
     "loop": "The line of its k.range, or its address",
@@ -42,6 +45,42 @@ def cells(report: Report, loop: LoopReport) -> list[str]:
     ]
 
 
+class Row(NamedTuple):
+    """A loop's row has every cell. That of a routine, or of what is folded, has a name and a share."""
+
+    depth: int
+    cells: list[str]
+    share: float
+    loop: LoopReport | None = None
+
+
+def rows(report: Report, least: float = FOLD_SHARE) -> Iterator[Row]:
+    """The routines and their loops, hottest first."""
+
+    def heading(depth: int, text: str, cycles: int) -> Row:
+        share = cycles / report.thread_cycles
+        return Row(depth, [text, f"{share:.1%}", *[""] * (len(COLUMNS) - 2)], share)
+
+    def folded(depth: int, cold: Sequence[LoopReport | RoutineReport], noun: str) -> Iterator[Row]:
+        if (cycles := sum(each.cycles for each in cold)) >= report.thread_cycles * least / 10 and cold:
+            yield heading(depth, f"({len(cold)} more {noun}{'s' * (len(cold) > 1)})", cycles)
+
+    def of_loops(depth: int, loops: Sequence[LoopReport]) -> Iterator[Row]:
+        for loop in sorted(loops, key=lambda each: -each.cycles):
+            if report.share(loop) >= least:
+                yield Row(depth, cells(report, loop), report.share(loop), loop)
+                yield from of_loops(depth + 1, loop.inner)
+        yield from folded(depth, [loop for loop in loops if report.share(loop) < least], "loop")
+
+    hot = [each for each in report.routines if each.cycles >= report.thread_cycles * least]
+    for routine in hot:
+        if len(hot) > 1:
+            calls = f", {routine.calls:,} calls" if routine.calls > 1 else ""
+            yield heading(0, routine.name + calls, routine.cycles)
+        yield from of_loops(len(hot) > 1, routine.loops)
+    yield from folded(0, [each for each in report.routines if each not in hot and each.loops], "routine")
+
+
 def totals(report: Report) -> str:
     parts = [f"{report.cycles:,} modelled cycles", f"{report.packets:,} packets"]
     if report.thread_cycles > report.cycles:
@@ -51,18 +90,18 @@ def totals(report: Report) -> str:
     return ", ".join(parts)
 
 
-def render_text(report: Report) -> str:
-    rows = [list(COLUMNS)]
-    for depth, loop in report.walk():
-        name, *figures = cells(report, loop)
-        rows.append(["  " * depth + name, *figures])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def render_text(report: Report, least: float = FOLD_SHARE) -> str:
+    texts = [
+        list(COLUMNS),
+        *(["  " * row.depth + row.cells[0], *row.cells[1:]] for row in rows(report, least)),
+    ]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     table = [
         "  ".join(
             cell.ljust(width) if heading in TEXT_COLUMNS else cell.rjust(width)
             for heading, cell, width in zip(COLUMNS, row, widths, strict=True)
-        )
-        for row in rows
+        ).rstrip()
+        for row in texts
     ]
     lines = [f"{report.name}: {totals(report)}", "", *(table if report.loops else ["It ran no loops."])]
     lines += [f"note: {note}" for note in report.notes]

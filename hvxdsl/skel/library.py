@@ -15,7 +15,7 @@ from hvxdsl.elf import weights
 from hvxdsl.elf.object_writer import write_object
 from hvxdsl.elf.record import SECTION, encode_record
 from hvxdsl.elf.shared_writer import write_shared
-from hvxdsl.elf.signature import Method, ParameterValue, Routine, Signature, Variant
+from hvxdsl.elf.signature import Method, ParameterValue, Signature, Variant
 from hvxdsl.encoders import Function
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_files
@@ -85,7 +85,7 @@ class Library:
         self.code = self._function.encode()
         self.signature = dataclasses.replace(
             self.signature,
-            routines=(Routine(0, "(entry)"), *linker.routines),
+            routines=tuple(linker.routines),
             lines=tuple(linker.lines),
             loops=tuple(linker.loops),
         )

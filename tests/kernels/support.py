@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 import hvxdsl as hx
-from hvxdsl.kernels import SHIPPED, conv1d_w8a16
+from hvxdsl.kernels import SHIPPED
 from hvxdsl.lang.kernel import call_by_name
+from hvxdsl.ops.conv import integer
 from hvxdsl.ops.conv import methods as convolution
 from hvxdsl.ops.conv import search as tiling
 from hvxdsl.verification import generate_inputs
@@ -26,7 +27,7 @@ def spy_on_plans(monkeypatch, change=lambda plan: plan):
         plans.append(change(tiling.best_plan(*arguments)))
         return plans[-1]
 
-    for module in (convolution, conv1d_w8a16):
+    for module in (convolution, integer):
         monkeypatch.setattr(module, "best_plan", best_plan)
     return plans
 

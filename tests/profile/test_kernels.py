@@ -1,6 +1,7 @@
 """Profiles of compiled kernels: their source lines, the command, and the page."""
 
 import json
+import linecache
 import re
 import runpy
 from html.parser import HTMLParser
@@ -12,6 +13,8 @@ from click.testing import CliRunner
 import hvxdsl as hx
 from hvxdsl.cli import main
 from hvxdsl.profile import profile_kernel, profile_library
+from hvxdsl.profile.flame import frames
+from hvxdsl.profile.summary import render_text
 
 SOURCE = """import hvxdsl as hx
 
@@ -126,3 +129,47 @@ def test_refusals(cube, arguments, status, message):
     result = hvx(*arguments)
     assert result.exit_code == status
     assert message in result.output
+
+
+@hx.function
+def cube_row(k, x, y):
+    for t in k.range(0, x.shape[0], 32):
+        y.vector[t] = x.vector[t] * x.vector[t] * x.vector[t]
+
+
+def columns(k, tensor):
+    yield from k.range(0, tensor.shape[0], 32)
+
+
+@hx.kernel
+def calls(k):
+    x, y, z = (
+        k.input("x", hx.f32, (4, 65536)),
+        k.output("y", hx.f32, (4, 65536)),
+        k.output("z", hx.f32, (512,)),
+    )
+    cube_row(k, x.at(0), y.at(0))
+    for r in k.parallel(1, 4):
+        cube_row(k, x.at(r), y.at(r))
+    for t in columns(k, z):
+        z.vector[t] = x.vector[0, t]
+
+
+def test_hot_loops_come_first_under_their_routines_and_the_rest_are_folded():
+    report = profile_kernel(calls)
+    assert [(each.name, each.calls) for each in report.routines[:2]] == [("cube_row", 4), ("calls", 1)]
+    assert sum(each.cycles for each in report.routines) == report.thread_cycles
+    *_, cold = report.routines[1].loops
+    assert "for t in columns(k, z)" in linecache.getline(cold.location.file, cold.location.line)
+    assert report.hot_loops()[0].name in str(report) and cold.name not in str(report)
+    assert cold.name in render_text(report, 0)
+
+
+def test_the_flame_graph_puts_a_routine_under_each_caller():
+    report = profile_kernel(calls)
+    kernel = next(each for each in frames(report) if each.name == "calls")
+    (_, loop), _, (fraction, callee) = kernel.inner
+    assert (fraction, callee.name) == (0.25, "cube_row")
+    assert [(part, each.name) for part, each in loop.inner] == [(0.75, "cube_row")]
+    assert kernel.cycles == pytest.approx(report.routines[0].cycles + report.routines[1].cycles)
+    assert report.html().count('title="cube_row: ') == 2
