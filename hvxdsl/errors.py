@@ -96,7 +96,9 @@ def call_chain(*, through_routines: bool = False) -> Location | None:
 def loop_location() -> Location | None:
     """The `for` statement that is opening a loop, rather than a generator that does it for many."""
     frames = _user_frames(False)
-    while len(frames) > 1 and frames[0].f_code.co_flags & inspect.CO_GENERATOR:
+    while len(frames) > 1 and (
+        frames[0].f_code.co_flags & inspect.CO_GENERATOR or frames[0].f_code.co_name == "__enter__"
+    ):
         del frames[0]
     return _chained(frames)
 

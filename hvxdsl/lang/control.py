@@ -5,15 +5,15 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Kind, Loop
-from hvxdsl.errors import Location, loop_location, user_location
+from hvxdsl.errors import HvxError, Location, loop_location, user_location
 from hvxdsl.lang.tensors import Index
-from hvxdsl.lang.tracing.bytecode import current_operation
-from hvxdsl.lang.tracing.rebinding import Watch
+from hvxdsl.lang.tracing.bytecode import is_iterating, locate
 from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake
+from hvxdsl.lang.tracing.trials import Region
 from hvxdsl.lang.types import i32
 from hvxdsl.lang.values.numeric import Scalar, describe, index_of
 from hvxdsl.lang.values.truth import Condition
@@ -57,7 +57,7 @@ class Range:
         self._location = loop_location()
 
     def __iter__(self) -> Iterator[Scalar]:
-        if current_operation(sys._getframe(1)) not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
+        if not is_iterating(sys._getframe(1)):
             raise mistake(
                 "a DSP loop can only be used by a for statement, not by enumerate, zip, list or the like",
                 "Its body is recorded once, so compute other indices from the loop's own.",
@@ -66,12 +66,12 @@ class Range:
 
 
 class _Iteration:
-    """Yields the index once, so that the body is recorded once."""
+    """Yields the index once, so that the body is recorded once. Only a rehearsal runs it again."""
 
     def __init__(self, source: Range) -> None:
         self.source: Range = source
         self.scopes: list[Scope] = []
-        self.watch: Watch | None = None
+        self.region: Region | None = None
 
     def __iter__(self) -> _Iteration:
         return self
@@ -79,26 +79,32 @@ class _Iteration:
     def __next__(self) -> Scalar:
         source = self.source
         recorder = source._recorder
-        if self.watch is not None:
-            if self.scopes and recorder.scopes[-1] is self.scopes[-1]:
-                self.watch.check_loop()
-            while self.scopes:
-                recorder.close(self.scopes.pop())
-            raise StopIteration
-        trips, start = source._trips._linear(), source._start._linear()
-        if trips.known == 0:
-            raise StopIteration
-        if source._parallel:
-            if recorder.parallel_scope is not None:
-                raise mistake("k.parallel cannot be inside another", "Use k.range for the inner loop.")
-            self.scopes.append(
-                recorder.open(Loop(Kind.PARALLEL, Value("R", 0, 0), Linear(1), source._location))
-            )
-        counter = Value("R", 0, max(trips.bounds[1] - 1, 0))
-        loop = Loop(Kind.LOOP, counter, trips, source._location, shared=source._parallel, peel=source._peel)
+        if self.region is None:
+            self.trips, self.start = source._trips._linear(), source._start._linear()
+            if self.trips.known == 0:
+                raise StopIteration
+            if source._parallel:
+                if recorder.parallel_scope is not None:
+                    raise mistake("k.parallel cannot be inside another", "Use k.range for the inner loop.")
+                self.scopes.append(
+                    recorder.open(Loop(Kind.PARALLEL, Value("R", 0, 0), Linear(1), source._location))
+                )
+            self.region = Region(recorder, sys._getframe(1), repeats=True)
+        else:
+            if not self.scopes:
+                raise StopIteration
+            recorder.close(scope := self.scopes.pop())
+            if not self.region.runs_again(scope):
+                while self.scopes:
+                    recorder.close(self.scopes.pop())
+                raise StopIteration
+        counter = Value("R", 0, max(self.trips.bounds[1] - 1, 0))
+        loop = Loop(
+            Kind.LOOP, counter, self.trips, source._location, shared=source._parallel, peel=source._peel
+        )
         self.scopes.append(recorder.open(loop))
-        self.watch = Watch(sys._getframe(1), recorder.clock)
-        return Scalar(recorder, i32, [start + Linear.of(counter) * source._step])
+        self.scopes[-1].snapshot = self.region.snapshot
+        return Scalar(recorder, i32, [self.start + Linear.of(counter) * source._step])
 
 
 class Branch:
@@ -114,16 +120,34 @@ class Branch:
         loop = Loop(
             Kind.BRANCH, Value("R", 0, 0), Linear(1), self._location, condition=self._condition._value()
         )
+        self._region = Region(recorder, sys._getframe(1), repeats=False)
         self._scope = recorder.open(loop)
-        self._watch = Watch(sys._getframe(1), recorder.clock)
+        self._scope.snapshot = self._region.snapshot
+        self._entries = {frame: locate(frame)[1] for frame in self._region.frames}
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if kind is None:
             self._recorder.close(self._scope)
+            self._refuse_jumps(sys._getframe())
             self._recorder.scopes[-1].last_branch = (self._scope.loop, self._condition)
-            self._watch.check_branch(self._location.line if self._location else 0)
+            self._region.runs_again(self._scope)
+
+    def _refuse_jumps(self, callee: FrameType) -> None:
+        """Python would skip what follows, so the DSP would never run it, whatever the condition."""
+        while self._entries and (frame := callee.f_back) is not None:
+            entry = self._entries.pop(frame, None)
+            if entry is not None and callee.f_code.co_name == "__exit__":
+                code, at = locate(frame)
+                following = code.after_with(entry)
+                if following is not None and not code.do_the_same(at + 1, following):
+                    raise HvxError(
+                        "Python takes a continue, break or return under k.when whether or not the DSP would",
+                        location=Location(frame.f_code.co_filename, code.line(entry)),
+                        hint="Put what follows under k.otherwise.",
+                    )
+            callee = frame
 
     def __bool__(self) -> bool:
         raise mistake("k.when and k.otherwise need a with statement, not an if")

@@ -300,7 +300,7 @@ class Declarations:
             or over.shape != interface.specs[over.name].shape
         ):
             raise mistake(f"a mask must be over a whole input of constant shape, not {describe(over)}")
-        if interface.mask is not None:
+        if interface.mask not in (None, name):
             raise mistake(f"a kernel has one mask, and this one has {interface.mask} already")
         mask = self._argument(Mask, "input", TensorSpec(name, f32.name, over.shape[-1:]))
         interface.mask = name

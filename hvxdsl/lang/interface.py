@@ -12,7 +12,7 @@ from hvxdsl.elf.signature import MAX_INPUTS, MAX_OUTPUTS, TensorSpec, Variant, c
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.lang.sizes import dense_strides, record_formula, rounded_up
 from hvxdsl.lang.tensors import Storage
-from hvxdsl.lang.tracing.recorder import mistake
+from hvxdsl.lang.tracing.recorder import mistake, rehearsing
 from hvxdsl.lang.types import DTYPES
 from hvxdsl.skel.abi import ARGUMENT_BYTES
 
@@ -47,11 +47,12 @@ class Interface:
 
     def claim(self, name: str) -> None:
         check_name("tensor or size", name)
-        if name in self.locations:
+        if name in self.locations and not rehearsing.get():
             raise mistake(f"the name {name} is already declared, at {self.locations[name]}")
         self.locations[name] = user_location()
 
     def declare(self, spec: TensorSpec, storage: Storage) -> None:
+        """A rehearsal may pass one declaration many times."""
         self.claim(spec.name)
         self.specs[spec.name], self.storages[spec.name] = spec, storage
         most = MAX_INPUTS if storage.role == "input" else MAX_OUTPUTS

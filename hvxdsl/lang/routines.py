@@ -29,7 +29,9 @@ from hvxdsl.lang.arguments import Binding
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.memory import Arena, OwnMemory
 from hvxdsl.lang.tracing.fingerprint import fingerprint
-from hvxdsl.lang.tracing.recorder import Scope, mistake
+from hvxdsl.lang.tracing.numbering import Take
+from hvxdsl.lang.tracing.recorder import Scope, mistake, rehearsing
+from hvxdsl.lang.tracing.trials import Serial, checked, next_call
 from hvxdsl.lang.types import f32, i32
 from hvxdsl.lang.values.numeric import Scalar, constant_bits
 
@@ -92,14 +94,24 @@ def record_call(
     is_parallel = recorder.parallel_scope is not None
     threads = 1 if is_parallel else k.threads
     pinned: set[Buffer] = set()
+    call = next_call()
     while True:
         scope = Scope(None, [])
         binding = Binding(recorder, scope, (arguments, named), pinned)
         known: dict[int, Hashable] = {**binding.described, id(k): "k"}
-        key = fingerprint((name, threads, definition, binding.arguments), known, k._kept)
-        recording = k._recordings.get(key) or _record(k, name, definition, binding, scope, threads)
-        if key is not None and not recording.values:
-            k._recordings[key] = recording
+        use = name, threads, definition, binding.arguments
+        key = fingerprint(use, known, k._kept)
+        recording = k._recordings.get(key)
+        if recording is None:
+            recording = _record(k, name, definition, binding, scope, threads, call)
+            # One that has changed Python's state must run again at its next call, to do the same.
+            if (
+                key
+                and not recording.values
+                and not rehearsing.get()
+                and key == fingerprint(use, known, k._kept)
+            ):
+                k._recordings[key] = recording
         # The routine may also reach a window's memory by itself, through a closure or as state.
         shared = {each.source.buffer for each in binding.windows if each.source.buffer.writable}
         if shared.isdisjoint(recording.buffers):
@@ -117,19 +129,31 @@ def record_call(
 
 
 def _record(
-    k: Builder, name: str, definition: Callable[..., object], binding: Binding, scope: Scope, threads: int
+    k: Builder,
+    name: str,
+    definition: Callable[..., object],
+    binding: Binding,
+    scope: Scope,
+    threads: int,
+    call: Serial,
 ) -> _Recording:
     code = definition.__code__
     location = Location(code.co_filename, code.co_firstlineno)
-    memory = OwnMemory(threads)
-    with k._in_routine(scope, memory):
-        arguments, named = binding.arguments
-        if call_traced(definition, *arguments, **named) is not None:
-            raise HvxError(
-                f"{name} is a routine, so it cannot return a value",
-                location=location,
-                hint="Store it in a tensor.",
-            )
+    memory, (arguments, named) = OwnMemory(threads), binding.arguments
+
+    def take() -> Take:
+        # The first is kept, and any other is a rehearsal.
+        body, own = (scope, memory) if scope.is_open else (Scope(None, []), OwnMemory(threads))
+        with k._in_routine(body, own):
+            if call_traced(definition, *arguments, **named) is not None:
+                raise HvxError(
+                    f"{name} is a routine, so it cannot return a value",
+                    location=location,
+                    hint="Store it in a tensor.",
+                )
+        return Take(k, body.nodes, own.scratch, is_kernel=False)
+
+    checked(take, call)
     free = free_values(Loop(Kind.BRANCH, Value("R"), Linear(1), None, scope.nodes))
     parameters = list(binding.words.values())
     captured = [value for value in free if value not in parameters]

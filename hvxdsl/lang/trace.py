@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hvxdsl.compiler.build import build
@@ -13,7 +14,9 @@ from hvxdsl.elf.weights import HEADER_BYTES
 from hvxdsl.errors import HvxError, Location, call_traced
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.interface import Interface, State
+from hvxdsl.lang.tracing.numbering import Take
 from hvxdsl.lang.tracing.recorder import Traced
+from hvxdsl.lang.tracing.trials import checked
 from hvxdsl.skel import Body, Library, Options, Program, context
 from hvxdsl.skel.abi import ARGUMENT_BYTES
 
@@ -28,19 +31,26 @@ class Recorded:
     vtcm_bytes: int
 
 
-def record(
-    name: str, function: Callable[..., Any], parameters: Mapping[str, Any], options: Options
-) -> Recorded:
+def _take(
+    function: Callable[..., Any], parameters: Mapping[str, Any], options: Options, location: Location | None
+) -> Take:
     k = Builder(options)
-    recorder, interface = k._recorder, k._interface
-    body = recorder.scopes[0]
+    recorder, body = k._recorder, k._recorder.scopes[0]
     returned = call_traced(function, k, **parameters)
-    code = getattr(function, "__code__", None)
-    location = code and Location(code.co_filename, code.co_firstlineno)
     recorder.check_entered()
     recorder.close(body)
     if isinstance(returned, Traced) and not hasattr(returned, "shape"):
         raise HvxError("a kernel cannot return a value", location=location, hint="Store it in a k.output.")
+    return Take(k, body.nodes, k._memory.scratch, is_kernel=True)
+
+
+def record(
+    name: str, function: Callable[..., Any], parameters: Mapping[str, Any], options: Options
+) -> Recorded:
+    code = getattr(function, "__code__", None)
+    location = code and Location(code.co_filename, code.co_firstlineno)
+    k = checked(partial(_take, function, parameters, options, location)).builder
+    interface, body = k._interface, k._recorder.scopes[0]
     interface.check_outputs(location)
     offsets, workspace_bytes, _ = k._memory.plan(body.nodes, in_vtcm=False)
     vtcm = k._memory.plan(body.nodes, in_vtcm=True)

@@ -8,11 +8,12 @@ import hashlib
 import numbers
 import sys
 import sysconfig
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Hashable, Iterable, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
+from hvxdsl.lang.tracing.bytecode import names_in
 from hvxdsl.lang.tracing.recorder import Traced
 
 # Past these, recording the function again is quicker.
@@ -42,13 +43,6 @@ def _is_library(module: str | None) -> bool:
     name = (module or "").partition(".")[0]
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     return name == "hvxdsl" or name in sys.stdlib_module_names or file.startswith(_INSTALLED)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 class _Snapshot:
@@ -124,6 +118,6 @@ class _Snapshot:
             except ValueError:
                 cells.append(None)
         scope = {} if _is_library(function.__globals__.get("__name__")) else function.__globals__
-        names = (name for name in dict.fromkeys(_names_in(function.__code__)) if name in scope)
+        names = (name for name in names_in(function.__code__) if name in scope)
         reached = (function.__defaults__, function.__kwdefaults__, *cells, *map(scope.__getitem__, names))
         return self.identity(function.__code__), self.each(reached)

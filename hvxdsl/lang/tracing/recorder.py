@@ -5,8 +5,9 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op
@@ -16,6 +17,7 @@ from hvxdsl.isa import Target
 
 if TYPE_CHECKING:
     from hvxdsl.lang.builder import Builder
+    from hvxdsl.lang.tracing.state import Snapshot
 
 MOST_OPERATIONS = 200_000
 MOST_NESTING = 32
@@ -23,6 +25,9 @@ MOST_CALL_DEPTH = 16
 
 # A vector register, or a scalar.
 Part = Value | Linear
+
+# Set during a trace that is only compared with the real one, and in which a body may run many times.
+rehearsing = ContextVar("rehearsing", default=False)
 
 
 def mistake(message: str, hint: str | None = None) -> HvxError:
@@ -40,6 +45,7 @@ class Scope:
     is_certain: bool = True  # Whether every loop around it has a known number of trips, and no branch does.
     carrying: list[tuple[Traced, list[Part]]] = field(default_factory=list)
     last_branch: tuple[Loop | None, Traced] | None = None  # With its condition, for k.otherwise.
+    snapshot: Snapshot | None = None  # Of Python's state as it opened.
 
 
 class Traced:
@@ -51,7 +57,6 @@ class Traced:
         self._recorder = recorder
         self._parts = parts
         self._scope = recorder.scopes[-1]
-        self._last_read = -1
 
     @property
     def builder(self) -> Builder:
@@ -59,7 +64,7 @@ class Traced:
         return self._recorder.builder
 
     def _read(self) -> list[Part]:
-        if not self._scope.is_open:
+        if not self._scope.is_open and not rehearsing.get():
             loop = self._scope.loop
             if loop is None:
                 raise mistake("this value belongs to a kernel or a routine that has already been recorded")
@@ -69,7 +74,6 @@ class Traced:
                 f"this uses a value made inside the {noun} at line {line}, which has ended",
                 "Carry it out in a k.var that is declared before, and changed by += or .set().",
             )
-        self._last_read = self._recorder.clock
         return self._parts
 
     def __bool__(self) -> bool:
@@ -84,6 +88,25 @@ class Traced:
             "Loop with k.range, index a k.table, convert with .astype, and compute with hx.math.",
         )
 
+    def __array_function__(self, function: Any, *_: object) -> NoReturn:
+        raise mistake(
+            f"NumPy's {function.__name__} cannot take a value that exists only on the DSP",
+            "Use the functions of hvxdsl, such as hx.where, hx.clip and hx.reduce_sum.",
+        )
+
+    def __copy__(self) -> Traced:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Traced:
+        return self.__copy__()
+
+
+def refuse_hashing(value: Traced) -> NoReturn:
+    raise mistake(
+        f"Python cannot hash {value!r}, which exists only on the DSP, as sets, dictionaries and caches do",
+        "Compare it with ==, under k.when or hx.where, or index a k.table.",
+    )
+
 
 class Recorder(Writer):
     def __init__(self, builder: Builder, target: Target) -> None:
@@ -97,7 +120,6 @@ class Recorder(Writer):
         # For a value that integer arithmetic made: the result, the operator and its operands.
         self.derivations: dict[Value, tuple[Linear, str, Linear, Linear]] = {}
         self.unentered: Location | None = None  # Of a k.when that no with statement has entered.
-        self.clock = 0  # Ticks as each scope opens, so that a read can be dated.
 
     def add(self, op: Op) -> tuple[Value, ...]:
         self.count += 1
@@ -144,7 +166,6 @@ class Recorder(Writer):
     def open(self, loop: Loop) -> Scope:
         if len(self.scopes) > MOST_NESTING:
             raise mistake(f"loops and branches may nest at most {MOST_NESTING} deep")
-        self.clock += 1
         self.counters.add(loop.counter)
         is_certain = self.scopes[-1].is_certain and loop.condition is None and loop.trips.known is not None
         scope = Scope(loop, loop.body, is_certain=is_certain)
@@ -167,7 +188,7 @@ class Recorder(Writer):
     def close(self, scope: Scope) -> None:
         if self.scopes[-1] is not scope:
             raise left_open(self.scopes[-1])
-        scope.is_open = False
+        scope.is_open, scope.snapshot = False, None
         if scope.loop is None:
             return
         self.scopes.pop()

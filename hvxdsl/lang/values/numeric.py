@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Union, cast
 import numpy as np
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang.tracing.recorder import Part, Recorder, Traced, mistake
+from hvxdsl.lang.tracing.recorder import Part, Recorder, Traced, mistake, refuse_hashing
 from hvxdsl.lang.types import DTYPES, DType, f16, i32, integer_limits, plain_type
 from hvxdsl.lang.values import scalar_ops, vector_ops
 from hvxdsl.lang.values.operators import Arithmetic, Comparison
@@ -122,7 +122,7 @@ class Numeric(Traced):
     __eq__ = Comparison("==")  # type: ignore[assignment]
     __ne__ = Comparison("!=")  # type: ignore[assignment]
 
-    __hash__ = Traced.__hash__
+    __hash__ = refuse_hashing
 
     def __getitem__(self, index: object) -> Any:
         raise mistake(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast, overload
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake, refuse_hashing
 from hvxdsl.lang.types import DType, f32
 
 Self = TypeVar("Self", bound="Truth")
@@ -39,7 +39,7 @@ class Truth(Traced):
     def __eq__(self, other: object) -> bool:
         raise mistake("truth values cannot be compared", "Combine them with & | ^ ~.")
 
-    __hash__ = Traced.__hash__
+    __hash__ = refuse_hashing
 
     def _combine(self, operator: str, other: object) -> Truth:
         if isinstance(other, bool):

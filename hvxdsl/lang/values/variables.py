@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TypeVar
 
+from hvxdsl.lang.tracing.aliases import Aliases
 from hvxdsl.lang.tracing.recorder import Part, Recorder, mistake
 from hvxdsl.lang.types import DType, plain_type
 from hvxdsl.lang.values import vector_ops
@@ -17,7 +18,11 @@ class Variable(Numeric):
     def __init__(self, recorder: Recorder, dtype: DType, initial: Operand) -> None:
         Numeric.__init__(self, recorder, dtype, [])
         self._parts = self._converted(initial)
+        self._aliases = Aliases()
         recorder.variables.append(weakref.ref(self))
+
+    def __copy__(self) -> Variable:
+        return type(self)(self._recorder, self.dtype, self)
 
     def _converted(self, value: Operand) -> list[Part]:
         recorder, dtype = self._recorder, self.dtype
@@ -39,12 +44,15 @@ class Variable(Numeric):
         scopes = self._recorder.scopes
         if self._scope not in scopes:
             raise mistake("a routine cannot change its caller's variable", "Store the result in a tensor.")
+        if self._scope not in scopes:
+            raise mistake("a routine cannot change its caller's variable", "Store the value in a tensor.")
         if parallel is not None and scopes.index(self._scope) < scopes.index(parallel):
             raise mistake(
                 "the iterations of k.parallel must be independent, so they cannot change an outer variable",
                 "Store each iteration's result in a k.scratch, and combine them afterwards.",
             )
         self._parts = self._converted(value)
+        self._aliases.check(self)
 
     def _update(self: Self, operator: str, other: Operand) -> Self:
         self.set(binary(operator, self, other))
