@@ -17,7 +17,7 @@ from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.math import reciprocal
 from hvxdsl.lang.sizes import scaled
 from hvxdsl.lang.tensors import Index, Tensor, valid_lanes
-from hvxdsl.lang.tracing.recorder import Recorder, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, mistake, plain
 from hvxdsl.lang.types import DType, i32, integer_type
 from hvxdsl.lang.values import vector_ops
 from hvxdsl.lang.values.conversions import convert
@@ -145,7 +145,7 @@ class Builder(Declarations):
         most = _LARGEST_FETCH if is_block else 1 if step.known == 0 else 64
         if is_block and isinstance(rows, Scalar):
             height, fetches = recorder.clamp(index_of(rows, "rows"), 1, _LARGEST_FETCH), 1
-        elif isinstance(rows, int) and 1 <= rows <= most:
+        elif isinstance(rows := plain(rows), int) and 1 <= rows <= most:
             height, fetches = (Linear(rows), 1) if is_block else (Linear(1), rows)
         else:
             hint = f"It may be a scalar only if rows are at most {_LARGEST_FETCH} bytes apart."

@@ -14,6 +14,7 @@ from hvxdsl.lang.tensors import Index
 from hvxdsl.lang.tracing.bytecode import is_iterating, locate
 from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake
 from hvxdsl.lang.tracing.trials import Region
+from hvxdsl.lang.trips import count_trips
 from hvxdsl.lang.types import i32
 from hvxdsl.lang.values.numeric import Scalar, describe, index_of
 from hvxdsl.lang.values.truth import Condition
@@ -39,21 +40,11 @@ class Range:
         if not isinstance(step, numbers.Integral) or step == 0:
             raise mistake(f"the step is {describe(step)}, but must be a Python integer other than 0")
         self._recorder, self._peel, self._parallel = recorder, peel, parallel
-        first, last = index_of(start, "the start"), index_of(stop, "the stop")
-        self._start, self._step = Scalar(recorder, i32, [first]), index_of(step).constant
-        stride = abs(self._step)
-        if first.known is not None and last.known is not None:
-            trips = index_of(len(range(first.known, last.known, self._step)))
-        else:
-            # Rounding up by adding first could overflow.
-            span = last - first if self._step > 0 else first - last
-            rounded = (
-                recorder.floor_divide(span, stride)
-                if span.remainder(stride) == 0
-                else recorder.floor_divide(recorder.maximum(span, Linear(0)) - 1, stride) + 1
-            )
-            trips = recorder.maximum(rounded, Linear(0))
-        self._trips = Scalar(recorder, i32, [trips])
+        self._start, self._step = (
+            Scalar(recorder, i32, [index_of(start, "the start")]),
+            index_of(step).constant,
+        )
+        self._trips = Scalar(recorder, i32, [count_trips(recorder, start, stop, self._step)])
         self._location = loop_location()
 
     def __iter__(self) -> Iterator[Scalar]:

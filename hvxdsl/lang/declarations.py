@@ -22,7 +22,7 @@ from hvxdsl.lang.masks import Mask
 from hvxdsl.lang.memory import OwnMemory
 from hvxdsl.lang.sizes import Shape, checked_shape, dense_strides, formula_of, largest, rounded_up
 from hvxdsl.lang.tensors import Storage, Tensor
-from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake, plain
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, integer_limits, u32
 from hvxdsl.lang.values.numeric import (
     Scalar,
@@ -149,7 +149,7 @@ class Declarations:
         """A tensor that the kernel writes. `valid` gives its valid frames from the mask's."""
         rule = None
         if valid is not None:
-            lengths = [valid(n) for n in (1, 2, 3, 1001)] if callable(valid) else [0.0]
+            lengths = [plain(valid(n)) for n in (1, 2, 3, 1001)] if callable(valid) else [0.0]
             scale = (
                 lengths[1] - lengths[0] if all(isinstance(each, numbers.Integral) for each in lengths) else -1
             )

@@ -13,7 +13,7 @@ from hvxdsl.compiler.ir.nodes import Argument, layout
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import Alias, Form, Operand, Spelling, expand, table
 from hvxdsl.isa.instruction import check_values
-from hvxdsl.lang.tracing.recorder import Recorder, as_part, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, as_part, mistake, plain
 from hvxdsl.lang.types import DTYPES, DType, f32, i32, qf16, qf32, u8, u16
 from hvxdsl.lang.values import vector_ops
 from hvxdsl.lang.values.numeric import Numeric, Pair, Scalar, Vector, constant_bits, describe, make, parts_of
@@ -84,7 +84,7 @@ class Instructions:
             raise mistake(
                 f"no instruction is named {name}", f"Did you mean {' or '.join(close)}?" if close else None
             )
-        return lambda *operands: _Call(self._recorder, name, spelling).apply(operands)
+        return lambda *operands: _Call(self._recorder, name, spelling).apply(tuple(map(plain, operands)))
 
 
 class _Call:
@@ -186,7 +186,7 @@ class _Call:
                 return [Linear(given), Linear(given >> 32)]
             if not isinstance(given, tuple) or len(given) != 2:
                 raise self.refuse(operand, "a 64-bit integer, or two scalars with the low word first", given)
-            return [self.word(operand, each) for each in given]
+            return [self.word(operand, plain(each)) for each in given]
         if not isinstance(given, Predicate if operand.file == "Q" else Condition):
             raise self.refuse(operand, "a predicate" if operand.file == "Q" else "a condition", given)
         if isinstance(given, OpenPredicate):

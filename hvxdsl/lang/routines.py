@@ -30,7 +30,7 @@ from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.memory import Arena, OwnMemory
 from hvxdsl.lang.tracing.fingerprint import fingerprint
 from hvxdsl.lang.tracing.numbering import Take
-from hvxdsl.lang.tracing.recorder import Scope, mistake, rehearsing
+from hvxdsl.lang.tracing.recorder import Scope, mistake, plain, rehearsing
 from hvxdsl.lang.tracing.trials import Serial, checked, next_call
 from hvxdsl.lang.types import f32, i32
 from hvxdsl.lang.values.numeric import Scalar, constant_bits
@@ -71,7 +71,7 @@ def function(definition: Callable[Arguments, None], /) -> Callable[Arguments, No
         if k is None:
             raise mistake(f"{definition.__name__} runs on the DSP, so a kernel must call it, and pass its k")
         for name in scalars:
-            if isinstance(number := bound.arguments[name], numbers.Real):
+            if isinstance(number := plain(bound.arguments[name]), numbers.Real):
                 dtype = i32 if isinstance(number, numbers.Integral) else f32
                 bound.arguments[name] = Scalar(k._recorder, dtype, [constant_bits(dtype, number)])
         record_call(k, definition.__name__, definition, bound.args, bound.kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Buffer, Guard, Op, Pseudo
 from hvxdsl.lang.sizes import Shape, checked_shape, dense_strides, is_size, largest, linear_size, scaled
-from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake, plain
 from hvxdsl.lang.types import DType, i32, integer_limits
 from hvxdsl.lang.values.lanes import interleave, shift_lanes
 from hvxdsl.lang.values.numeric import (
@@ -262,7 +262,7 @@ class Tensor(Traced):
                 )
             *leading, last = indices
             for half, vector in enumerate(interleave(value.lo, value.hi)):
-                self.put(*leading, last + half * self.dtype.lanes, value=vector)
+                self.put(*leading, plain(last) + half * self.dtype.lanes, value=vector)
             return
         row, _, index = self._row(indices)
         address = row + index * self.dtype.size
@@ -303,7 +303,7 @@ class Tensor(Traced):
     def part(self, first: Index, count: Index, axis: int = 0) -> Tensor:
         """`count` indices of one axis, from `first`."""
         if (
-            not isinstance(axis, int)
+            not isinstance(axis := plain(axis), int)
             or not -len(self._sizes) <= axis < len(self._sizes)
             or not is_size(count)
         ):

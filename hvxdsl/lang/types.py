@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hvxdsl.elf.signature import NUMPY_TYPES, VECTOR_BYTES
 
 
-@dataclass(frozen=True, repr=False)
 class DType:
-    """The type of one element, such as `hx.f32`."""
+    """The type of one element, such as `hx.f32`. There is one object for each, however it is copied."""
+
+    __slots__ = ("name", "size")
+    _made: ClassVar[dict[tuple[str, int], DType]] = {}
 
     name: str
     size: int
+
+    def __new__(cls, name: str, size: int) -> DType:
+        dtype = object.__new__(cls)
+        object.__setattr__(dtype, "name", name)
+        object.__setattr__(dtype, "size", size)
+        return cls._made.setdefault((name, size), dtype)
+
+    def __reduce__(self) -> tuple[type[DType], tuple[str, int]]:
+        return DType, (self.name, self.size)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"the type {self} cannot be changed")
 
     def __repr__(self) -> str:
         return self.name

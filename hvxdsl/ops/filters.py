@@ -105,7 +105,7 @@ def pack_filter(
     If `transposed`, they are [inputs, outputs / groups, height, width].
     """
     array, dtype = constant(values, dtype, 4)
-    if array.ndim != 4 or not isinstance(groups, int) or groups < 1 or len(array) % groups:
+    if array.ndim != 4 or not isinstance(groups, numbers.Integral) or groups < 1 or len(array) % groups:
         raise misuse(
             f"a filter needs four axes, of which {groups!r} groups divide the first, not {[*array.shape]}"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Sequence
 
 import hvxdsl as hx
@@ -15,7 +16,7 @@ def stream(
     It gives a tile in VTCM for each source, filled, and then one for each target, to fill.
     """
     tensors = [*sources, *targets]
-    if not tensors or not isinstance(rows, int) or rows < 1:
+    if not tensors or not isinstance(rows, numbers.Integral) or rows < 1:
         raise hx.HvxError(f"stream needs a tensor and a positive integer of rows, but rows is {rows!r}")
     if len({each.max_shape[0] for each in tensors}) > 1:
         raise hx.HvxError(f"the first axes of {' and '.join(map(repr, tensors))} must be of one size")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, TypeGuard
@@ -56,7 +57,7 @@ def _divide(index: Size, size: Size) -> tuple[Size, Size]:
 
 def checked_axis(axis: int, tensor: hx.Tensor) -> int:
     rank = len(tensor.shape)
-    if not isinstance(axis, int) or not -rank <= axis < rank:
+    if not isinstance(axis, numbers.Integral) or not -rank <= axis < rank:
         raise misuse(f"the axis is {axis!r}, but must be {-rank}..{rank - 1} for {tensor!r}")
     return axis % rank
 

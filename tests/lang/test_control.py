@@ -83,3 +83,52 @@ def test_temporaries_helpers_and_lists_of_variables_are_no_mistake():
     x = np.arange(128).reshape(4, 32)
     expected = 3 * (x + x[0]).sum(0) + (x[1:] + x[0] + x[:-1]).sum(0)
     np.testing.assert_array_equal(run(kernel, {"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("dtype", [hx.i32, hx.u32], ids=str)
+def test_ends_may_be_any_distance_apart(dtype):
+    limits = np.iinfo(dtype.numpy)
+    ends = [
+        limits.min,
+        limits.min + 1,
+        limits.min + 2**31 - 1,
+        limits.min + 2**31,
+        5,
+        limits.max - 1,
+        limits.max,
+    ]
+    steps = [1 << 28, -(1 << 28), 3 << 27, 999_999_999, -1_000_000_007, 2**31 - 1, -(2**31)]
+    pairs = [(a, b) for a in ends for b in ends]
+
+    def spans(a, b):
+        return [*((a, b, step) for step in steps), (7, b, steps[0]), (a, 7, steps[3]), (a, 0, steps[4])]
+
+    @hx.kernel
+    def count(k):
+        x, y = k.input("x", dtype, (len(pairs), 2)), k.output("y", hx.i32, (len(pairs), 10, 2))
+        for row in k.range(len(pairs)):
+            for column, bounds in enumerate(spans(x[row, 0], x[row, 1])):
+                trips, last = k.var(hx.i32, scalar=True), k.var(hx.i32, scalar=True)
+                for index in k.range(*bounds):
+                    trips += 1
+                    last.set(index)
+                y[row, column, 0], y[row, column, 1] = trips, last
+
+    expected = [
+        [(len(each := range(*bounds)), (*each[-1:], 0)[0]) for bounds in spans(*pair)] for pair in pairs
+    ]
+    with hx.load(count.build()) as dsp:
+        assert np.array_equal(dsp(x=np.array(pairs, dtype.numpy))["y"], np.array(expected).astype("i4"))
+
+
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_a_loop_whose_ends_are_far_the_wrong_way_round_does_not_run(step):
+    @hx.kernel
+    def backwards(k):
+        y = k.output("y", hx.i32, (1,))
+        y[0] = 0
+        for _ in k.range(*(5, k.scalar("n", hx.i32))[:: 1 if step > 0 else -1], step):
+            y[0] = 1
+
+    with hx.load(backwards.build()) as dsp:
+        assert [dsp(n=n)["y"][0] for n in (-(2**31), 5, 6)] == [0, 0, 1]

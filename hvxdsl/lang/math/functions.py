@@ -293,6 +293,6 @@ def pow(x: Operand, y: Operand, /) -> Any:
     if isinstance(x, Numeric) and isinstance(y, numbers.Real):
         if y in (0.5, -0.5):
             return apply("pow", lambda x: (sqrt if y == 0.5 else rsqrt)(abs(x)), (f32,), x)
-        if abs(y) in range(1, 5):
+        if abs(float(y)) in range(1, 5):
             return apply("pow", lambda x: _constant_power(x, float(y)), (f32,), x)
     return apply("pow", _pow, (f32,), x, y)

@@ -15,6 +15,7 @@ import numpy as np
 
 from hvxdsl.lang.tracing.bytecode import names_in
 from hvxdsl.lang.tracing.recorder import Traced
+from hvxdsl.lang.types import DType
 
 # Past these, recording the function again is quicker.
 _MOST_OBJECTS, _MOST_ARRAY_BYTES = 20_000, 16 << 20
@@ -59,7 +60,7 @@ class _Snapshot:
 
     def of(self, thing: object) -> Hashable:
         if thing is None or isinstance(
-            thing, str | bytes | range | slice | numbers.Number | np.generic | np.dtype
+            thing, str | bytes | range | slice | numbers.Number | np.generic | np.dtype | DType
         ):
             return id(type(thing)), repr(thing)
         if id(thing) in self.seen:

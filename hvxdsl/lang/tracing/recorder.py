@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op
 from hvxdsl.compiler.ir.writer import Writer
@@ -28,6 +30,11 @@ Part = Value | Linear
 
 # Set during a trace that is only compared with the real one, and in which a body may run many times.
 rehearsing = ContextVar("rehearsing", default=False)
+
+
+def plain(thing: Any) -> Any:
+    """A NumPy number or boolean as Python's, whose arithmetic neither wraps nor rounds to a narrow type."""
+    return thing.item() if isinstance(thing, np.generic) else thing
 
 
 def mistake(message: str, hint: str | None = None) -> HvxError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Pseudo
-from hvxdsl.lang.tracing.recorder import mistake
+from hvxdsl.lang.tracing.recorder import mistake, plain
 from hvxdsl.lang.types import DType, f16, f32, i32, integer_type, plain_type, qfloat_type
 from hvxdsl.lang.values import vector_ops
 from hvxdsl.lang.values.numeric import (
@@ -30,11 +30,19 @@ from hvxdsl.lang.values.truth import Condition, Predicate, Truth, for_lanes
 
 
 def minimum(a: Operand, b: Operand) -> Any:
-    return binary("minimum", a, b) if isinstance(a, Numeric) or isinstance(b, Numeric) else min(a, b)
+    return (
+        binary("minimum", a, b)
+        if isinstance(a, Numeric) or isinstance(b, Numeric)
+        else min(plain(a), plain(b))
+    )
 
 
 def maximum(a: Operand, b: Operand) -> Any:
-    return binary("maximum", a, b) if isinstance(a, Numeric) or isinstance(b, Numeric) else max(a, b)
+    return (
+        binary("maximum", a, b)
+        if isinstance(a, Numeric) or isinstance(b, Numeric)
+        else max(plain(a), plain(b))
+    )
 
 
 def clip(value: Operand, low: Operand, high: Operand) -> Any:
@@ -43,7 +51,7 @@ def clip(value: Operand, low: Operand, high: Operand) -> Any:
 
 def abs(value: Self) -> Self:
     """The magnitude. That of a signed type's least integer wraps to itself."""
-    return unary("abs", value) if isinstance(value, Numeric) else builtins.abs(value)
+    return unary("abs", value) if isinstance(value, Numeric) else builtins.abs(plain(value))
 
 
 def saturating_add(a: Operand, b: Operand) -> Any:
@@ -66,8 +74,9 @@ def fractional_multiply(a: Operand, b: Operand) -> Any:
 
 def where(test: Predicate | Condition | bool, a: Operand, b: Operand) -> Any:
     """`a` where the test holds and `b` elsewhere. Both are computed, but the other's bits have no effect."""
+    test, a, b = plain(test), plain(a), plain(b)
     if isinstance(test, bool):
-        chosen = a if test else b
+        chosen: Any = a if test else b
         return +chosen
     if not isinstance(test, Truth):
         raise mistake(f"hx.where needs a comparison first, but got {describe(test)}")

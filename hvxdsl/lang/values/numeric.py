@@ -10,8 +10,8 @@ from typing import Any, TypeVar, Union, cast
 import numpy as np
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang.tracing.recorder import Part, Recorder, Traced, mistake, refuse_hashing
-from hvxdsl.lang.types import DTYPES, DType, f16, i32, integer_limits, plain_type
+from hvxdsl.lang.tracing.recorder import Part, Recorder, Traced, mistake, plain, refuse_hashing
+from hvxdsl.lang.types import DTYPES, DType, f16, i32, integer_limits, plain_type, qf16, qf32
 from hvxdsl.lang.values import scalar_ops, vector_ops
 from hvxdsl.lang.values.operators import Arithmetic, Comparison
 from hvxdsl.lang.values.truth import Condition, Predicate
@@ -94,6 +94,7 @@ class Numeric(Traced):
         return unary("~", self)
 
     def __pow__(self: Self, exponent: int) -> Self:
+        exponent = plain(exponent)
         if not isinstance(exponent, int | float) or exponent not in range(1, 65):
             raise mistake(
                 f"the exponent is {exponent!r}, but must be a whole number from 1 to 64", "See hx.math."
@@ -187,7 +188,7 @@ def make(recorder: Recorder, kind: type[Numeric], dtype: DType, parts: Sequence[
 
 
 def check_dtype(dtype: object, *, qfloat: bool = False) -> DType:
-    if not isinstance(dtype, DType) or (dtype.is_qfloat and not qfloat):
+    if not isinstance(dtype, DType) or dtype not in (*DTYPES.values(), *(qf32, qf16) * qfloat):
         raise mistake(f"the type is {dtype!r}, but must be one of hx.{', hx.'.join(DTYPES)}")
     return dtype
 
@@ -271,7 +272,7 @@ def vector_of(operand: object, dtype: DType, recorder: Recorder) -> Value:
 def index_of(operand: object, what: str = "an index") -> Linear:
     if isinstance(operand, Scalar) and operand.dtype.is_integer:
         return operand._linear()
-    if not isinstance(operand, numbers.Integral):
+    if not isinstance(operand, numbers.Integral | np.bool_):
         hint = (
             "Slices are not supported: use .vector, .window or .at." if isinstance(operand, slice) else None
         )
@@ -291,6 +292,7 @@ def _check_operator(operator: str, dtype: DType) -> None:
 
 
 def binary(operator: str, a: object, b: object) -> Numeric:
+    a, b = plain(a), plain(b)
     is_shift = operator in ("<<", ">>")
     has_plain_count = is_shift and isinstance(a, Numeric) and not isinstance(b, Vector | Pair)
     recorder, dtype = common_type(operator, a, *([] if has_plain_count else [b]))

@@ -40,12 +40,13 @@ def _factors(what: str, a: Vector, b: Factors, ways: int) -> tuple[DType, Part]:
             part = b._recorder.scalar("A2_combine_ll", part, part)
         return integer_type(b.dtype.size // ways, b.dtype.is_signed), part
     if isinstance(b, Iterable) and len(b) == ways and all(isinstance(each, numbers.Integral) for each in b):
+        b = [*map(int, b)]
         for dtype in (i8, u8) if a.dtype.size == 1 else (i8, i16, u16):
             low, high = integer_limits(dtype)
             if low <= min(b) and max(b) <= high:
-                packed = b"".join(int(each).to_bytes(dtype.size, "little", signed=low < 0) for each in b)
+                packed = b"".join(each.to_bytes(dtype.size, "little", signed=low < 0) for each in b)
                 return dtype, Linear(int.from_bytes((packed * 2)[:4], "little"))
-        raise mistake(f"the factors {[*map(int, b)]} do not all fit one type of {a.dtype.bits} bits")
+        raise mistake(f"the factors {b} do not all fit one type of {a.dtype.bits} bits")
     raise mistake(
         f"{what} needs a vector, a scalar that holds {ways} integers, or {ways} constants, not {describe(b)}"
     )

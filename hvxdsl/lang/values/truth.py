@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast, overload
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake, refuse_hashing
+from hvxdsl.lang.tracing.recorder import Recorder, Traced, mistake, plain, refuse_hashing
 from hvxdsl.lang.types import DType, f32
 
 Self = TypeVar("Self", bound="Truth")
@@ -42,7 +42,7 @@ class Truth(Traced):
     __hash__ = refuse_hashing
 
     def _combine(self, operator: str, other: object) -> Truth:
-        if isinstance(other, bool):
+        if isinstance(other := plain(other), bool):
             other = constant_condition(self._recorder, other)
         if not isinstance(other, Truth):
             hint = "& and | bind tighter than comparisons: write (a < b) & (c < d)."

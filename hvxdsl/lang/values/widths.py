@@ -149,7 +149,7 @@ def narrow(
     if amount.known == 0 and (not saturate or lanes in ("wh", "hub", "uwuh")):
         name, extra = f"vsat{lanes}" if saturate else "vshufeh" if dtype.size == 2 else "vshuffeb", []
     elif saturate and can_saturate and is_short:
-        name = f"vasr{lanes}{'rnd' * round}sat"
+        name = f"vasr{lanes}{'rnd' * bool(round)}sat"
     if name is not None:
         return Vector(
             recorder, dtype, [recorder.apply(f"V6_{name}", pair.hi._value(), pair.lo._value(), *extra)]
