@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Literal, overload
-
-import numpy as np
 
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
-from hvxdsl.lang.control import Branch, Range
+from hvxdsl.lang.control import Branch, Range, Unbounded, condition_of, leave
 from hvxdsl.lang.copies import record_copy, record_wait
 from hvxdsl.lang.declarations import Declarations
 from hvxdsl.lang.instructions import Instructions
@@ -31,7 +29,7 @@ from hvxdsl.lang.values.numeric import (
     index_of,
     vector_of,
 )
-from hvxdsl.lang.values.truth import Condition, OpenPredicate, Predicate, constant_condition
+from hvxdsl.lang.values.truth import Condition, OpenPredicate, Predicate
 from hvxdsl.lang.values.variables import PairVar, ScalarVar, Variable, VectorVar
 from hvxdsl.skel import Options
 
@@ -61,6 +59,14 @@ class Builder(Declarations):
         """A loop whose iterations are independent, and are shared out among the threads."""
         return Range(self._recorder, bounds, peel=peel, parallel=True)
 
+    def loop(self, condition: Callable[[], Condition | bool] | None = None) -> Range:
+        """A `while` loop: it counts from 0 until the condition fails at its top, or `k.leave` ends it."""
+        return Unbounded(self._recorder, condition)
+
+    def leave(self, condition: Condition | bool = True) -> None:
+        """If the condition holds on the DSP, end the innermost `k.range` or `k.loop` here, like `break`."""
+        leave(self._recorder, condition_of(self._recorder, condition, "k.leave"))
+
     @property
     def in_parallel(self) -> bool:
         """Whether this is inside a `k.parallel`, where there cannot be another."""
@@ -68,22 +74,13 @@ class Builder(Declarations):
 
     def when(self, condition: Condition | bool) -> Branch:
         """`with k.when(a < b):` runs its body only if the condition holds on the DSP."""
-        if isinstance(condition, bool | np.bool_):
-            condition = constant_condition(self._recorder, bool(condition))
-        if not isinstance(condition, Condition):
-            hint = (
-                "Lanes cannot branch apart: use hx.where, or put(..., where=...)."
-                if isinstance(condition, Predicate)
-                else None
-            )
-            raise mistake(f"k.when needs a comparison of scalars, but got {describe(condition)}", hint)
-        return Branch(self._recorder, condition)
+        return Branch(self._recorder, condition_of(self._recorder, condition, "k.when"))
 
     def otherwise(self) -> Branch:
         """`with k.otherwise():` runs its body if the `k.when` just before it did not."""
         scope = self._recorder.scopes[-1]
         branch, condition = scope.last_branch or (None, None)
-        if not isinstance(condition, Condition) or scope.nodes[-1] is not branch:
+        if not isinstance(condition, Condition) or next(reversed(scope.nodes), None) is not branch:
             raise mistake("k.otherwise must directly follow a k.when")
         return Branch(self._recorder, ~condition)
 

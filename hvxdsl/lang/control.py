@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import INT_MAX, Linear, Value
 from hvxdsl.compiler.ir.nodes import Kind, Loop
 from hvxdsl.errors import HvxError, Location, loop_location, user_location
 from hvxdsl.lang.tensors import Index
 from hvxdsl.lang.tracing.bytecode import is_iterating, locate
-from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake
+from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake, plain
 from hvxdsl.lang.tracing.trials import Region
 from hvxdsl.lang.trips import count_trips
 from hvxdsl.lang.types import i32
 from hvxdsl.lang.values.numeric import Scalar, describe, index_of
-from hvxdsl.lang.values.truth import Condition
+from hvxdsl.lang.values.truth import Condition, Predicate, constant_condition
 
 
 class Range:
@@ -56,6 +56,17 @@ class Range:
         return _Iteration(self)
 
 
+class Unbounded(Range):
+    """What `k.loop` returns."""
+
+    def __init__(self, recorder: Recorder, condition: Callable[[], Condition | bool] | None) -> None:
+        if condition is not None and not callable(condition):
+            hint = "Write k.loop(lambda: a < b), so that each iteration tests it again."
+            raise mistake(f"k.loop needs a function that gives a condition, not {describe(condition)}", hint)
+        super().__init__(recorder, (INT_MAX,), peel=False, parallel=False)
+        self._condition = condition
+
+
 class _Iteration:
     """Yields the index once, so that the body is recorded once. Only a rehearsal runs it again."""
 
@@ -85,6 +96,9 @@ class _Iteration:
             if not self.scopes:
                 raise StopIteration
             recorder.close(scope := self.scopes.pop())
+            if isinstance(source, Unbounded) and scope.has_left is None:
+                hint = "Give it a condition, or call k.leave in it."
+                raise HvxError("nothing ends this k.loop", location=source._location, hint=hint)
             if not self.region.runs_again(scope):
                 while self.scopes:
                     recorder.close(self.scopes.pop())
@@ -95,7 +109,36 @@ class _Iteration:
         )
         self.scopes.append(recorder.open(loop))
         self.scopes[-1].snapshot = self.region.snapshot
-        return Scalar(recorder, i32, [self.start + Linear.of(counter) * source._step])
+        index = Scalar(recorder, i32, [self.start + Linear.of(counter) * source._step])
+        if isinstance(source, Unbounded):
+            self.scopes[-1].is_certain = False
+            if source._condition is not None:
+                leave(recorder, ~condition_of(recorder, source._condition(), "k.loop"))
+        return index
+
+
+def condition_of(recorder: Recorder, given: object, what: str) -> Condition:
+    if isinstance(given := plain(given), bool):
+        return constant_condition(recorder, given)
+    if not isinstance(given, Condition):
+        hint = "Lanes cannot branch apart: use hx.any or hx.all, hx.where, or put(..., where=...)."
+        raise mistake(
+            f"{what} needs a comparison of scalars, but got {describe(given)}",
+            hint if isinstance(given, Predicate) else None,
+        )
+    return given
+
+
+def leave(recorder: Recorder, condition: Condition) -> None:
+    loops = [each.loop for each in recorder.scopes if each.loop and each.loop.kind is Kind.LOOP]
+    if not loops:
+        raise mistake("k.leave must be inside a k.range or a k.loop of the same kernel or routine")
+    if loops[-1].shared:
+        raise mistake(
+            "the iterations of k.parallel are independent, so one cannot end the rest", "Use k.when."
+        )
+    stays = (~condition)._value()
+    recorder.skip_the_rest(recorder.scalar("C2_mux", stays, Linear(0), Linear(1), low=0, high=1), stays)
 
 
 class Branch:
@@ -122,7 +165,8 @@ class Branch:
         if kind is None:
             self._recorder.close(self._scope)
             self._refuse_jumps(sys._getframe())
-            self._recorder.scopes[-1].last_branch = (self._scope.loop, self._condition)
+            branch = self._scope.loop if self._scope.has_left is None else None
+            self._recorder.scopes[-1].last_branch = (branch, self._condition)
             self._region.runs_again(self._scope)
 
     def _refuse_jumps(self, callee: FrameType) -> None:
@@ -136,7 +180,7 @@ class Branch:
                     raise HvxError(
                         "Python takes a continue, break or return under k.when whether or not the DSP would",
                         location=Location(frame.f_code.co_filename, code.line(entry)),
-                        hint="Put what follows under k.otherwise.",
+                        hint="Put what follows under k.otherwise, or end a DSP loop with k.leave.",
                     )
             callee = frame
 

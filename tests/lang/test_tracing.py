@@ -178,6 +178,15 @@ REFUSED = {
     "def pairs(): yield from enumerate(rows(k))\nfor j, r in pairs(): put(r, j)": "runs its body once",
     "@contextlib.contextmanager\ndef loop(): yield from rows(k)\ns = 0\nwith loop() as r: put(r, s); s += 1": "rebinds s",
     # Jumps.
+    f"s = 0\n{LOOP}k.leave(n == r); s = 1\nput(0, s)": "rebinds s",
+    "s = [0]\nfor r in k.loop(lambda: n > s[0]): s[0] += 1; put(0, 1)": "rebinds s[0]",
+    f"{LOOP}k.leave(n == r); v = x.vector[r, 0]\nput(0, v)": "after the k.leave",
+    "with k.when(n > 0): k.leave()": "inside a k.range",
+    routine("f", "k.leave()") + f"{LOOP}f(k, n)": "of the same kernel or routine",
+    "for r in k.parallel(4): k.leave(n == r)": "cannot end the rest",
+    "for r in k.loop(): put(0, 1)": "nothing ends",
+    "for r in k.loop(n > 0): put(0, 1)": "needs a function",
+    f"{LOOP}k.leave(x.vector[r, 0] > 0)": "a comparison of scalars",
     f"{LOOP}with k.when(r == n): continue\n    put(r, 1)": "continue, break or return",
     f"{LOOP}with k.when(r == n): break": "continue, break or return",
     f"{LOOP}with unless(k, r == n): continue\n    put(r, 1)": "continue, break or return",
@@ -247,6 +256,7 @@ RIGHT = {
     routine("f", f"s = []\n{LOOP}s.append(r); {COPY}")
     + "s = []\nfor j in k.range(2): s.append(j); f(k, n)": X,
     "s = [0]\n" + routine("f", "s[0] = 3") + f"f(k, n); s[0] = 0; f(k, n)\n{LOOP}put(r, s[0])": 3 + 0 * X,
+    f"s = []\n{LOOP}{COPY}; k.leave(n == r); s.append(r)": X * (ROW < 2),
     f"g = rows(k)\nfor r in g: {COPY}": X,
     "for r, v in map(lambda r: (r, x.vector[r, 0]), rows(k)): put(r, v)": X,
     f"[{COPY} for r in k.range(4)]": X,

@@ -37,13 +37,14 @@ class Pseudo(enum.Enum):
     # routine or service, then a word for each argument, where a Buffer's address is added to the next word;
     # once lowered: routine, the number of words, the context
     CALL = enum.auto()
+    AGAIN = enum.auto()  # predicate: the loop whose body this ends stops early unless it holds
     FENCE = enum.auto()
 
 
 # These may change every register, and any memory.
 CALLS = frozenset({Pseudo.FORK, Pseudo.CALL})
 # Nothing is scheduled across these.
-BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.FENCE}
+BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.AGAIN, Pseudo.FENCE}
 _EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.SPILL}
 
 
@@ -249,6 +250,11 @@ class Loop:
         """Whether it repeats one block of straight-line code."""
         straight = all(isinstance(node, Op) and node.code not in BARRIERS for node in self.body)
         return straight and self.kind is Kind.LOOP
+
+    @property
+    def early_exit(self) -> Op | None:
+        """With one, `trips` is only the most that it runs, so its iterations must stay one loop."""
+        return next((node for node in self.body if isinstance(node, Op) and node.code is Pseudo.AGAIN), None)
 
     def entry_uses(self) -> list[Value]:
         return values_in([self.trips, self.condition, *(each.init for each in self.carried)])

@@ -91,7 +91,9 @@ class _Peeler(Rewriter):
     def visit_loop(self, loop: Loop) -> None:
         state = self.initial_values(loop)
         trips = self.linear(loop.trips)
-        if loop.kind is Kind.LOOP:
+        if loop.early_exit is not None:
+            state = self.repeat(loop, self.shell(loop), state)
+        elif loop.kind is Kind.LOOP:
             begin, end, facts = self.unmasked_run(loop, trips)
             for first, last, known in ((Linear(0), begin, None), (begin, end, facts), (end, trips, None)):
                 state = self.segment(loop, state, first, last, known)

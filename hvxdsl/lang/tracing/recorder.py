@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from hvxdsl.compiler.ir.linear import Linear, Value
-from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op
+from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op, Pseudo
 from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.errors import HvxError, Location, call_chain, user_location
 from hvxdsl.isa import Target
@@ -53,6 +53,8 @@ class Scope:
     carrying: list[tuple[Traced, list[Part]]] = field(default_factory=list)
     last_branch: tuple[Loop | None, Traced] | None = None  # With its condition, for k.otherwise.
     snapshot: Snapshot | None = None  # Of Python's state as it opened.
+    has_left: Linear | None = None  # 1 if a k.leave in it was taken, else 0.
+    is_remainder: bool = False  # A branch round what follows a k.leave. It closes with the scope around it.
 
 
 class Traced:
@@ -77,8 +79,11 @@ class Traced:
                 raise mistake("this value belongs to a kernel or a routine that has already been recorded")
             noun = "k.when" if loop.kind is Kind.BRANCH else "loop"
             line = loop.location.line if loop.location else "?"
+            place = f"inside the {noun} at line {line}, which"
+            if self._scope.is_remainder:
+                place = f"after the k.leave at line {line}, in a body that"
             raise mistake(
-                f"this uses a value made inside the {noun} at line {line}, which has ended",
+                f"this uses a value made {place} has ended",
                 "Carry it out in a k.var that is declared before, and changed by += or .set().",
             )
         return self._parts
@@ -86,7 +91,7 @@ class Traced:
     def __bool__(self) -> bool:
         raise mistake(
             "Python cannot test a value that exists only on the DSP, as if, and, or, not, min and max do",
-            "Use hx.where or k.when; & | ~ for and, or, not; hx.minimum and hx.maximum.",
+            "Use hx.where, k.when or k.loop; & | ~ for and, or, not; hx.minimum and hx.maximum.",
         )
 
     def __index__(self) -> int:
@@ -192,9 +197,29 @@ class Recorder(Writer):
         self.nodes = loop.body
         return scope
 
+    def skip_the_rest(self, has_left: Linear, stays: Value | None = None) -> None:
+        """What follows in this scope runs only if the loop has not been left."""
+        outer = self.scopes[-1]
+        stays = stays or self.apply("C2_cmpeq", has_left, Linear(0))
+        outer.has_left = has_left
+        scope = self.open(Loop(Kind.BRANCH, Value("R", 0, 0), Linear(1), user_location(), condition=stays))
+        scope.is_remainder, scope.snapshot = True, outer.snapshot
+
     def close(self, scope: Scope) -> None:
-        if self.scopes[-1] is not scope:
-            raise left_open(self.scopes[-1])
+        while (last := self.scopes[-1]) is not scope:
+            if not last.is_remainder:
+                raise left_open(last)
+            self._close(last)
+            if last.has_left is not None:
+                self.scopes[-1].has_left = _carried_out(last, otherwise=1)
+        is_loop = scope.loop is not None and scope.loop.kind is Kind.LOOP
+        if scope.has_left is not None and is_loop:
+            self.add(Op(Pseudo.AGAIN, (), (self.apply("C2_cmpeq", scope.has_left, Linear(0)),), None))
+        self._close(scope)
+        if scope.has_left is not None and not is_loop:
+            self.skip_the_rest(_carried_out(scope, otherwise=0))
+
+    def _close(self, scope: Scope) -> None:
         scope.is_open, scope.snapshot = False, None
         if scope.loop is None:
             return
@@ -209,6 +234,14 @@ class Recorder(Writer):
             variable._parts = before if is_unchanged else [as_part(each.result) for each in mine]
 
 
+def _carried_out(branch: Scope, otherwise: int) -> Linear:
+    """Whether the loop has been left, after a branch that may not have run."""
+    assert branch.loop is not None and branch.has_left is not None
+    result = Value("R")
+    branch.loop.carried.append(Carried(Linear(otherwise), Value("R"), branch.has_left, result))
+    return Linear.of(result)
+
+
 def as_part(value: Value) -> Part:
     return Linear.of(value) if value.file == "R" else value
 
@@ -218,5 +251,5 @@ def left_open(scope: Scope) -> HvxError:
     return HvxError(
         "this loop runs on the DSP, so break and return cannot leave it",
         location=location,
-        hint="Compute its trip count first, or put the body under k.when.",
+        hint="Use k.leave.",
     )

@@ -115,7 +115,7 @@ class _Watch(Trial):
     def finish(self, region: Region, scope: Scope) -> bool:
         loop, changes = scope.loop, region.changes()
         assert loop is not None and region.snapshot is not None
-        may_not_run = loop.kind is Kind.BRANCH or loop.trips.bounds[0] < 1
+        may_not_run = loop.kind is Kind.BRANCH or loop.trips.bounds[0] < 1 or scope.has_left is not None
         may_repeat = loop.trips.bounds[1] > 1
         if not may_repeat and may_not_run and any(isinstance(each.holder, Stream) for each in changes):
             raise region.error(loop, [each for each in changes if isinstance(each.holder, Stream)])
