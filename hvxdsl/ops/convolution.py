@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import hvxdsl as hx
 from hvxdsl.ops import rowwise
 from hvxdsl.ops.checks import misuse
-from hvxdsl.ops.depthwise import depthwise
+from hvxdsl.ops.depthwise import Depthwise
 from hvxdsl.ops.elements import WORDS, Function, Operand, identity, require_operands
 from hvxdsl.ops.filters import Filter, pair
 from hvxdsl.ops.linear import require_left
@@ -67,16 +67,8 @@ def conv2d(
             rowwise.map(k, centred, lambda v, zero: v - zero, x, x_zero)
             x = centred
         for phase in _phases(k, y, filter, padding, operands):
-            depthwise(
-                k,
-                phase.y,
-                x,
-                weights.at(*phase.weights),
-                filter.axes,
-                phase.origin,
-                epilogue or identity,
-                phase.operands,
-            )
+            rows = Depthwise(k, x, weights.at(*phase.weights), filter.axes, phase.origin)
+            rows.run(phase.y, epilogue or identity, phase.operands)
         return
     image, border = _bordered(k, x, filter, padding, y.shape[1:3], x_zero)
     for phase in _phases(k, y, filter, padding, operands):

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import hvxdsl as hx
 from hvxdsl.ops import elements
@@ -17,75 +18,87 @@ from hvxdsl.ops.views import Frame, Size, ceil_div, is_known, unravel
 _PIXELS = 64
 
 
-def depthwise(
-    k: hx.Builder,
-    y: hx.Tensor,
-    x: hx.Tensor,
-    weights: hx.Tensor,
-    axes: Sequence[Axis],
-    origin: Sequence[Size],
-    epilogue: Function,
-    operands: Sequence[Operand],
-) -> None:
+class _Place(NamedTuple):
+    batch: Size
+    left: Size
+    row: Size
+
+
+class _Tap(NamedTuple):
+    line: hx.Tensor
+    shift: Size  # In pixels.
+    weight: hx.Vector
+
+
+class Depthwise:
     """A job is a part of one output row. 16-bit inputs give 32-bit sums."""
-    (down, across), lanes = axes, x.dtype.lanes
-    (_, height, width, _), channels, pixel = x.shape, weights.shape[-1], x.strides[2]
-    frame = Frame(y.shape, y.max_shape, (y, *operands))
-    frame.groups = [[axis] for axis in range(4)]
-    target, *others = (frame.view(each) if isinstance(each, hx.Tensor) else each for each in (y, *operands))
-    assert isinstance(target, hx.Tensor)
-    pixels = min(y.max_shape[2], _PIXELS)
-    is_cut = pixels < y.max_shape[2]
-    counts, most = (
-        [each[0], ceil_div(each[2], pixels) if is_cut else 1, each[1]] for each in (y.shape, y.max_shape)
-    )
 
-    def top(row: Size, tap: int) -> Size:
-        return origin[0] + row * down.stride + tap * down.dilation
+    def __init__(self, k: hx.Builder, x: hx.Tensor, weights: hx.Tensor, axes: Sequence[Axis], origin: Sequence[Size]) -> None:
+        self._k, self._x, self._weights, self._origin = k, x, weights, origin
+        self._down, self._across = axes
+        self._lanes, self._channels = x.dtype.lanes, weights.shape[-1]
 
-    def fetch(place: Sequence[Size], taps: range, channel: Size, count: int) -> None:
-        batch, part, row = place
+    def run(self, y: hx.Tensor, epilogue: Function, operands: Sequence[Operand]) -> None:
+        k, lanes, taps = self._k, self._lanes, range(self._down.taps)
+        frame = Frame(y.shape, y.max_shape, (y, *operands))
+        frame.groups = [[axis] for axis in range(4)]
+        self._y, self._epilogue = frame.view(y), epilogue
+        self._operands = [frame.view(each) if isinstance(each, hx.Tensor) else each for each in operands]
+        self._pixels = pixels = min(y.max_shape[2], _PIXELS)
+        is_cut = pixels < y.max_shape[2]
+        counts, most = ([each[0], ceil_div(each[2], pixels) if is_cut else 1, each[1]] for each in (y.shape, y.max_shape))
+        for job in jobs(k, math.prod(counts), math.prod(most)):
+            place, following = (_Place(batch, part * pixels, row) for batch, part, row in (unravel(number, counts, most) for number in job[:2]))
+            with k.when(job.is_first):
+                self._fetch(place, taps, 0, self._channels)
+            # A short row is fetched whole, and a long one a vector of channels at a time.
+            is_short = self._channels <= 4 * lanes
+            if is_short:
+                self._fetch(following, taps[-self._down.stride :], 0, self._channels)
+            for vector in maybe_range(k, ceil_div(self._channels, lanes)):
+                if not is_short:
+                    self._fetch(following, taps[-self._down.stride :], vector * lanes, lanes)
+                self._row(place, hx.minimum(y.shape[2] - place.left, pixels), vector * lanes)
+
+    def _input_row(self, place: _Place, tap: int) -> tuple[hx.Tensor, Any]:
+        """The nearest row of the image to the one that a tap reads, and whether it is that one."""
+        row, height = self._origin[0] + place.row * self._down.stride + tap * self._down.dilation, self._x.shape[1]
+        return self._x.at(place.batch, hx.clip(row, 0, height - 1)), (row >= 0) & (row < height)
+
+    def _fetch(self, place: _Place, taps: range, channel: Size, count: int) -> None:
+        first = hx.maximum(self._origin[1] + place.left * self._across.stride, 0)
+        pixels = min(self._pixels * self._across.stride + self._across.reach, self._x.max_shape[2])
         for tap in taps:
-            line = x.at(batch, hx.clip(top(row, tap), 0, height - 1))
-            first = hx.maximum(origin[1] + part * pixels * across.stride, 0)
-            prefetch(
-                k, line, first, min(pixels * across.stride + across.reach, x.max_shape[2]), channel, count
-            )
-        for each in elements.tensors_in(others):
+            prefetch(self._k, self._input_row(place, tap)[0], first, pixels, channel, count)
+        for each in elements.tensors_in(self._operands):
             if not all(is_known(stride, 0) for stride in each.strides[:3]):
-                prefetch(k, each.at(batch, row), part * pixels, pixels, channel, count)
+                prefetch(self._k, each.at(place.batch, place.row), place.left, self._pixels, channel, count)
 
-    for job in jobs(k, math.prod(counts), math.prod(most)):
-        place, following = (unravel(number, counts, most) for number in job[:2])
-        batch, part, row = place
-        with k.when(job.is_first):
-            fetch(place, range(down.taps), 0, channels)
-        for vector in maybe_range(k, ceil_div(channels, lanes)):
-            channel = vector * lanes
-            fetch(following, range(down.taps)[-down.stride :], channel, lanes)
-            # Seen as one row, a line of the image gives zeros to the taps that leave it at either side.
-            span = (width - 1) * pixel + (
-                lanes if channels % lanes == 0 else hx.minimum(channels - channel, lanes)
-            )
-            taps = []
-            for i in range(down.taps):
-                line = x.at(batch, hx.clip(top(row, i), 0, height - 1), 0).view((span,), offset=channel)
-                is_inside = (top(row, i) >= 0) & (top(row, i) < height)
-                for j in range(across.taps):
-                    weight = hx.where(is_inside, weights.padded().vector[i, j, channel], 0)
-                    taps.append((line, origin[1] + j * across.dilation, weight))
-            for offset in k.range(hx.minimum(y.shape[2] - part * pixels, pixels)):
-                column = part * pixels + offset
-                factors = [
-                    (line.window((column * across.stride + shift) * pixel), weight)
-                    for line, shift, weight in taps
-                ]
-                multiply = operator.mul if lanes == WORDS else hx.widening_multiply
-                total = functools.reduce(operator.add, (multiply(*each) for each in factors))
-                totals = [total] if lanes == WORDS else hx.interleave(*total)
-                rows = [
-                    each.at(batch, row, column) if isinstance(each, hx.Tensor) else each for each in others
-                ]
-                loaded = [elements.load(k, each, channel, lanes, WORDS) for each in rows]
-                values = [epilogue(*each) for each in zip(totals, *loaded, strict=True)]
-                elements.store(k, target.at(batch, row, column), channel, values, WORDS, channels)
+    def _row(self, place: _Place, count: Size, channel: Size) -> None:
+        x, lanes, across = self._x, self._lanes, self._across
+        # Seen as one row, a line of the image gives zeros to the taps that leave it at either side.
+        used = lanes if self._channels % lanes == 0 else hx.minimum(self._channels - channel, lanes)
+        span, taps = (x.shape[2] - 1) * x.strides[2] + used, []
+        for i in range(self._down.taps):
+            line, is_inside = self._input_row(place, i)
+            for j in range(across.taps):
+                weight = hx.where(is_inside, self._weights.padded().vector[i, j, channel], 0)
+                taps.append(_Tap(line.view((span,), offset=channel), self._origin[1] + j * across.dilation, weight))
+        # Only the ends are likely to need masks, and together they fill each other's gaps.
+        self._outputs(place, taps, [place.left, place.left + count - 1], channel)
+        for offset in self._k.range(1, count - 1):
+            self._outputs(place, taps, [place.left + offset], channel)
+
+    def _outputs(self, place: _Place, taps: Sequence[_Tap], columns: Sequence[Size], channel: Size) -> None:
+        k, lanes, results = self._k, self._lanes, []
+        multiply = operator.mul if lanes == WORDS else hx.widening_multiply
+        for column in columns:
+            inputs = (each.line.window((column * self._across.stride + each.shift) * self._x.strides[2]) for each in taps)
+            total = functools.reduce(operator.add, map(multiply, inputs, (each.weight for each in taps)))
+            rows = [each.at(place.batch, place.row, column) if isinstance(each, hx.Tensor) else each for each in self._operands]
+            loaded = [elements.load(k, each, channel, lanes, WORDS) for each in rows]
+            totals = [total] if lanes == WORDS else hx.interleave(*total)
+            results.append([self._epilogue(*each) for each in zip(totals, *loaded, strict=True)])
+        # The two ends may be one pixel, and an operand may be the target.
+        for column, values in zip(columns, results, strict=True):
+            elements.store(k, self._y.at(place.batch, place.row, column), channel, values, WORDS, self._channels)

@@ -16,6 +16,9 @@ Size = Any
 # Original axes, outermost first, that are walked as one. No axes make one of size 1.
 Group = Sequence[int]
 
+# Below this, (index + 1/2) / size is further from a whole number than two roundings of an f32 can take it.
+_EXACT_IN_FLOATS = 1 << 21
+
 
 def is_known(size: Size, value: int | None = None) -> TypeGuard[int]:
     return isinstance(size, int) and value in (None, size)
@@ -44,15 +47,22 @@ def unravel(index: Size, sizes: Sequence[Size], bounds: Sequence[int]) -> list[S
     indices: list[Size] = [0] * len(sizes)
     axes = [axis for axis, bound in enumerate(bounds) if bound > 1]
     for axis in reversed(axes):
-        index, place = (0, index) if axis == axes[0] else _divide(index, sizes[axis])
+        index, place = (0, index) if axis == axes[0] else divide(index, sizes[axis], math.prod(bounds[: axis + 1]))
         # The compiler learns the range from this, and it costs nothing where that is known already.
         indices[axis] = hx.clip(place, 0, bounds[axis] - 1)
     return indices
 
 
-def _divide(index: Size, size: Size) -> tuple[Size, Size]:
-    quotient = index // size
-    return quotient, index % size if is_known(size) else index - quotient * size
+def divide(index: Size, size: Size, most: int) -> tuple[Size, Size]:
+    """The quotient and remainder of an index that is from 0 to `most`."""
+    if is_known(size) or is_known(index, 0):
+        return (index // size, index % size) if is_known(size) else (0, 0)
+    if most < _EXACT_IN_FLOATS and not is_known(index):
+        # The machine has no divider, but the reciprocal can leave the loops.
+        quotient = ((2 * index + 1).astype(hx.f32) * (0.5 / size.astype(hx.f32))).astype(hx.i32)
+    else:
+        quotient = index // size
+    return quotient, index - quotient * size
 
 
 def checked_axis(axis: int, tensor: hx.Tensor) -> int:

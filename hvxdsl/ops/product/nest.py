@@ -22,8 +22,7 @@ from hvxdsl.ops.views import (
     Frame,
     Size,
     broadcast_strides,
-    ceil_div,
-    is_known,
+    ceil_div, divide, is_known,
     round_up,
     rows_of,
     select,
@@ -134,7 +133,7 @@ class Product:
         if is_known(self._tiles) and self._tiles % self._blocks == 0:
             tiles = self._tiles // self._blocks
             return _Place(batch, panel, block * (tiles * self._height), tiles)
-        first, stop = (self._tiles * each // self._blocks for each in (block, block + 1))
+        first, stop = (divide(self._tiles * each, self._blocks, self._most_rows * self._most_blocks)[0] for each in (block, block + 1))
         first = hx.clip(first, 0, (self._most_rows - 1) // self._height)
         return _Place(batch, panel, first * self._height, hx.clip(stop - first, 1, self._block_tiles))
 
