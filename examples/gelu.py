@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import hvxdsl as hx
+from hvxdsl import ops
 
 
 @hx.kernel
@@ -12,10 +13,7 @@ def gelu(k: hx.Builder, rows: int = 16, cols: int = 4096) -> None:
     """Weigh each element by the normal distribution's probability of a smaller one."""
     x = k.input("x", hx.f32, (rows, cols))
     y = k.output("y", hx.f32, (rows, cols))
-    for r in k.range(rows):
-        for t in k.range(0, cols, hx.f32.lanes):
-            v = x.vector[r, t]
-            y.vector[r, t] = v * (hx.math.erf(v * math.sqrt(0.5)) * 0.5 + 0.5)
+    ops.map(k, y, lambda v: v * (hx.math.erf(v * math.sqrt(0.5)) * 0.5 + 0.5), x)
 
 
 @gelu.reference(snr_db=115.0, atol=1e-6)

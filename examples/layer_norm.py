@@ -3,6 +3,7 @@
 import numpy as np
 
 import hvxdsl as hx
+from hvxdsl import ops
 
 
 @hx.kernel
@@ -12,22 +13,12 @@ def layer_norm(k: hx.Builder, rows: int = 16, cols: int = 4096, epsilon: float =
     gamma = k.input("gamma", hx.f32, (cols,))
     beta = k.input("beta", hx.f32, (cols,))
     y = k.output("y", hx.f32, (rows, cols))
-    for r in k.range(rows):
-        total = k.var(hx.f32, 0.0)
-        for t in k.range(0, cols, hx.f32.lanes):
-            total += x.vector[r, t]
-        mean = hx.reduce_sum(total) * (1 / cols)
-
+    for block in ops.row_blocks(k, x):
+        mean = block.mean(x)
         # A second pass, as sum(x * x) - sum(x) ** 2 / n cancels badly when the mean is large.
-        squares = k.var(hx.f32, 0.0)
-        for t in k.range(0, cols, hx.f32.lanes):
-            centred = hx.where(k.valid(t, cols), x.vector[r, t] - mean, 0.0)
-            y.vector[r, t] = centred
-            squares += centred * centred
-        scale = hx.math.rsqrt(hx.reduce_sum(squares) * (1 / cols) + epsilon)
-
-        for t in k.range(0, cols, hx.f32.lanes):
-            y.vector[r, t] = y.vector[r, t] * scale * gamma.vector[t] + beta.vector[t]
+        variance = block.mean_square(x, mean, function=lambda v, m: v - m, into=y)
+        scale = hx.math.rsqrt(variance + epsilon)
+        block.map(y, lambda centred, s, g, b: centred * s * g + b, y, scale, gamma, beta)
 
 
 @layer_norm.reference(snr_db=115.0)

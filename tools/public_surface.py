@@ -21,6 +21,7 @@ from hvxdsl.lang.parameters import spell
 ROOT = Path(__file__).resolve().parent.parent
 MODULES = (
     "hvxdsl",
+    "hvxdsl.ops",
     "hvxdsl.encoders",
     "hvxdsl.asm",
     "hvxdsl.sim",

@@ -7,6 +7,7 @@ from hvxdsl.ops.filters import Filter, pack_filter
 from hvxdsl.ops.linear import matmul
 from hvxdsl.ops.product.packing import Weights, pack_4bit, pack_weights
 from hvxdsl.ops.rowwise import layer_norm, map, reduce, rms_norm, softmax
+from hvxdsl.ops.streaming import stream
 from hvxdsl.ops.transpose import transpose
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "rms_norm",
     "row_blocks",
     "softmax",
+    "stream",
     "transpose",
 ]

@@ -25,7 +25,6 @@ from hvxdsl.ops.views import (
     is_known,
     rearranged,
     require_tensors,
-    rows_of,
     unravel,
 )
 
@@ -69,13 +68,13 @@ def attention(
         own_mask = None
         if mask is not None:
             shape, bounds = (*batches, queries, keys), (*y.max_shape[:-1], key.max_shape[-2])
-            own_mask = rows_of(
-                mask.view(shape, strides=broadcast_strides(mask, shape, bounds)).at(*batch), top, rows
+            own_mask = (
+                mask.view(shape, strides=broadcast_strides(mask, shape, bounds)).at(*batch).part(top, rows)
             )
         _attend(
             k,
-            rows_of(own(y), top, rows),
-            rows_of(own(query), top, rows),
+            own(y).part(top, rows),
+            own(query).part(top, rows),
             replace(packed_keys, panels=own(packed_keys.panels, 3)),
             replace(packed_values, panels=own(packed_values.panels, 3)),
             scale,
@@ -135,12 +134,10 @@ def _attend(
     for block in maybe_range(k, blocks):
         first, count = _part(seen, block, step)
         scores = common_scratch(k, hx.f32, (rows, count))
-        some_keys = keys.panels.at(block * (step // panel)).view(
-            (ceil_div(count, panel), *keys.panels.shape[1:]), strides=keys.panels.strides
-        )
+        some_keys = keys.panels.part(block * (step // panel), ceil_div(count, panel))
         operands: list[Operand] = [scale, 0.0, 0, 0, 0]
         if mask is not None:
-            operands[1] = mask.view((rows, count), offset=first * mask.strides[1], strides=mask.strides)
+            operands[1] = mask.part(first, count, axis=1)
         if diagonal is not None:
             numbers = k.table(np.arange(KEYS, dtype=np.int32))
             operands[2:] = numbers.view((count,)), _as_column(numbers.view((rows,))), diagonal - first
@@ -171,9 +168,7 @@ def _attend(
         def add(product: hx.Vector, earlier: hx.Vector, factor: hx.Vector, block: Size = block) -> Any:
             return product if is_known(block) else product + hx.where(block > 0, earlier, 0.0) * factor
 
-        some_values = values.panels.at(0, first).view(
-            (values.panels.shape[0], count, values.panels.shape[2]), strides=values.panels.strides
-        )
+        some_values = values.panels.part(first, count, axis=1)
         matmul(
             k,
             weighted,

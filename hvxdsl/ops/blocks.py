@@ -385,6 +385,10 @@ def _blocks(
         1 if bound == 1 and is_known(size) else ceil_div(size, step)
         for size, step, bound in zip(shape, steps, most, strict=True)
     ]
+    # An axis that is reduced has a block even if it is empty.
+    counts[-2:] = [
+        1 if size is None else count for size, count in zip((rows, columns), counts[-2:], strict=True)
+    ]
     for job in jobs(k, math.prod(counts), math.prod(most)):
         place, following = (
             [index * step for index, step in zip(unravel(number, counts, most), steps, strict=True)]

@@ -33,7 +33,9 @@ class _Tap(NamedTuple):
 class Depthwise:
     """A job is a part of one output row. 16-bit inputs give 32-bit sums."""
 
-    def __init__(self, k: hx.Builder, x: hx.Tensor, weights: hx.Tensor, axes: Sequence[Axis], origin: Sequence[Size]) -> None:
+    def __init__(
+        self, k: hx.Builder, x: hx.Tensor, weights: hx.Tensor, axes: Sequence[Axis], origin: Sequence[Size]
+    ) -> None:
         self._k, self._x, self._weights, self._origin = k, x, weights, origin
         self._down, self._across = axes
         self._lanes, self._channels = x.dtype.lanes, weights.shape[-1]
@@ -46,9 +48,14 @@ class Depthwise:
         self._operands = [frame.view(each) if isinstance(each, hx.Tensor) else each for each in operands]
         self._pixels = pixels = min(y.max_shape[2], _PIXELS)
         is_cut = pixels < y.max_shape[2]
-        counts, most = ([each[0], ceil_div(each[2], pixels) if is_cut else 1, each[1]] for each in (y.shape, y.max_shape))
+        counts, most = (
+            [each[0], ceil_div(each[2], pixels) if is_cut else 1, each[1]] for each in (y.shape, y.max_shape)
+        )
         for job in jobs(k, math.prod(counts), math.prod(most)):
-            place, following = (_Place(batch, part * pixels, row) for batch, part, row in (unravel(number, counts, most) for number in job[:2]))
+            place, following = (
+                _Place(batch, part * pixels, row)
+                for batch, part, row in (unravel(number, counts, most) for number in job[:2])
+            )
             with k.when(job.is_first):
                 self._fetch(place, taps, 0, self._channels)
             # A short row is fetched whole, and a long one a vector of channels at a time.
@@ -62,7 +69,10 @@ class Depthwise:
 
     def _input_row(self, place: _Place, tap: int) -> tuple[hx.Tensor, Any]:
         """The nearest row of the image to the one that a tap reads, and whether it is that one."""
-        row, height = self._origin[0] + place.row * self._down.stride + tap * self._down.dilation, self._x.shape[1]
+        row, height = (
+            self._origin[0] + place.row * self._down.stride + tap * self._down.dilation,
+            self._x.shape[1],
+        )
         return self._x.at(place.batch, hx.clip(row, 0, height - 1)), (row >= 0) & (row < height)
 
     def _fetch(self, place: _Place, taps: range, channel: Size, count: int) -> None:
@@ -81,9 +91,12 @@ class Depthwise:
         span, taps = (x.shape[2] - 1) * x.strides[2] + used, []
         for i in range(self._down.taps):
             line, is_inside = self._input_row(place, i)
+            weights = self._weights.padded().at(hx.where(is_inside, i, self._down.taps))
             for j in range(across.taps):
-                weight = hx.where(is_inside, self._weights.padded().vector[i, j, channel], 0)
-                taps.append(_Tap(line.view((span,), offset=channel), self._origin[1] + j * across.dilation, weight))
+                weight = weights.vector[j, channel]
+                taps.append(
+                    _Tap(line.view((span,), offset=channel), self._origin[1] + j * across.dilation, weight)
+                )
         # Only the ends are likely to need masks, and together they fill each other's gaps.
         self._outputs(place, taps, [place.left, place.left + count - 1], channel)
         for offset in self._k.range(1, count - 1):
@@ -93,12 +106,31 @@ class Depthwise:
         k, lanes, results = self._k, self._lanes, []
         multiply = operator.mul if lanes == WORDS else hx.widening_multiply
         for column in columns:
-            inputs = (each.line.window((column * self._across.stride + each.shift) * self._x.strides[2]) for each in taps)
-            total = functools.reduce(operator.add, map(multiply, inputs, (each.weight for each in taps)))
-            rows = [each.at(place.batch, place.row, column) if isinstance(each, hx.Tensor) else each for each in self._operands]
+            places = [(each, column * self._across.stride + each.shift) for each in taps]
+            inside = [
+                (each, place) for each, place in places if not (is_known(place) and place < 0)
+            ] or places
+            total = _sum(
+                [
+                    multiply(each.line.window(place * self._x.strides[2]), each.weight)
+                    for each, place in inside
+                ]
+            )
+            rows = [
+                each.at(place.batch, place.row, column) if isinstance(each, hx.Tensor) else each
+                for each in self._operands
+            ]
             loaded = [elements.load(k, each, channel, lanes, WORDS) for each in rows]
             totals = [total] if lanes == WORDS else hx.interleave(*total)
             results.append([self._epilogue(*each) for each in zip(totals, *loaded, strict=True)])
         # The two ends may be one pixel, and an operand may be the target.
         for column, values in zip(columns, results, strict=True):
-            elements.store(k, self._y.at(place.batch, place.row, column), channel, values, WORDS, self._channels)
+            elements.store(
+                k, self._y.at(place.batch, place.row, column), channel, values, WORDS, self._channels
+            )
+
+
+def _sum(terms: Sequence[Any]) -> Any:
+    """Two chains are half as long as one, so the loop's pipeline is quicker to fill."""
+    chains = (functools.reduce(operator.add, each) for each in (terms[0::2], terms[1::2]) if each)
+    return functools.reduce(operator.add, chains)

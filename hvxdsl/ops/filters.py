@@ -56,7 +56,7 @@ class Filter:
     groups: int
     axes: tuple[Axis, Axis]
     # Matrices [phase, phase, group] of [tap, tap, input] by outputs. If each group has one channel, it is
-    # a tensor [phase, phase, tap, tap, channel].
+    # a tensor [phase, phase, tap, tap, channel], in which a last row of zeros serves rows outside the image.
     weights: Weights | hx.Tensor
 
     @property
@@ -122,7 +122,10 @@ def pack_filter(
     taps = taps.swapaxes(1, 2)
     weights: Weights | hx.Tensor
     if inputs == outputs == 1:
-        weights = k.weights(taps[..., 0, 0], hx.i16 if dtype.is_integer else dtype)
+        weights = k.weights(
+            np.pad(taps[..., 0, 0], [(0, 0), (0, 0), (0, 1), (0, 0), (0, 0)]),
+            hx.i16 if dtype.is_integer else dtype,
+        )
     else:
         taps = np.pad(taps, [(0, 0)] * 5 + [(0, _pitch(dtype, inputs) - inputs), (0, 0)])
         matrices = np.moveaxis(taps, 4, 2).reshape(down.phases, across.phases, groups, -1, outputs)

@@ -2,15 +2,47 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
+from numpy.typing import NDArray
 
 import hvxdsl as hx
-from hvxdsl.ops.frames import prefetch
+from hvxdsl.ops import rowwise
+from hvxdsl.ops.linear import matmul
 from hvxdsl.ops.permutes import LANES
+from hvxdsl.ops.product.packing import pack_weights
 from hvxdsl.ops.requantise import WideSum
+from hvxdsl.ops.sharing import prefetch
 
 # A term is at most 255^2, so an i32 holds the sum of this many.
 SAFE_TERMS = 1 << 15
+
+
+def packed_matvec_u8(
+    k: hx.Builder,
+    x: hx.Tensor,
+    w: NDArray[np.uint8],
+    b: hx.Tensor,
+    y: hx.Tensor,
+    x_zero: int,
+    w_zero: int,
+    y_zero: int,
+    scale: float,
+) -> None:
+    """Constant weights are packed so that each lane is one unit, and no sum crosses lanes."""
+    sums = []
+    for start in range(0, w.shape[1], SAFE_TERMS):
+        part = w[:, start : start + SAFE_TERMS].T
+        sums.append(k.scratch(hx.i32, y.shape))
+        matmul(k, sums[-1], x.part(start, len(part)), pack_weights(k, part, zero=w_zero), a_zero=x_zero)
+    factor = k.table(np.array([scale], np.float32))[0]
+
+    def requantised(*terms: hx.Vector) -> hx.Vector:
+        result: hx.Vector = functools.reduce(WideSum.plus, map(WideSum.of, terms)).scaled(factor) + y_zero
+        return result
+
+    rowwise.map(k, y, requantised, b, *sums)
 
 
 def matvec_u8(
@@ -30,7 +62,7 @@ def matvec_u8(
 
     y.vector[(units - 1) // 128 * 128] = k.splat(hx.u8, 0)
     for first in k.parallel(0, units, LANES, peel=False):
-        prefetch(k, w, first + LANES, 0, inputs, LANES)
+        prefetch(k, w, first + LANES, LANES, 0, inputs)
         total = WideSum.of(b.vector[first])
         for start in range(0, inputs, SAFE_TERMS):
             stop = min(start + SAFE_TERMS, inputs)
@@ -48,13 +80,13 @@ def _lane_sums(
     k: hx.Builder, x: hx.Tensor, w: hx.Tensor, columns: range, x_zero: int, w_zero: int
 ) -> hx.Vector:
     """Lanes that add up to the sum of w * x - x_zero * w - w_zero * x, modulo 2^32."""
-    products, offsets = k.var(hx.u32, 0), k.var(hx.u32, 0)
+    products, offsets = k.var(hx.i32, 0), k.var(hx.i32, 0)
     # A short row is unrolled, so that the loop over the units is the one that is pipelined.
     for t in columns if len(columns) <= 4 else k.range(columns.start, columns.stop, columns.step):
         values, weights = x.vector[t], w.window(t)
-        products.set(k.op.Vuw_vrmpyacc_VuwVubVub(products.get(), values, weights))
+        products += hx.dot4(values, weights)
         for factor, vector in ((x_zero, weights), (w_zero, values)):
             if factor:
-                offsets.set(k.op.Vuw_vrmpyacc_VuwVubRub(offsets.get(), vector, factor * 0x0101_0101))
-    sums: hx.Vector = (products - offsets).bitcast(hx.i32)
+                offsets += hx.dot4(vector, [factor] * 4)
+    sums: hx.Vector = products - offsets
     return sums

@@ -47,7 +47,9 @@ def unravel(index: Size, sizes: Sequence[Size], bounds: Sequence[int]) -> list[S
     indices: list[Size] = [0] * len(sizes)
     axes = [axis for axis, bound in enumerate(bounds) if bound > 1]
     for axis in reversed(axes):
-        index, place = (0, index) if axis == axes[0] else divide(index, sizes[axis], math.prod(bounds[: axis + 1]))
+        index, place = (
+            (0, index) if axis == axes[0] else divide(index, sizes[axis], math.prod(bounds[: axis + 1]))
+        )
         # The compiler learns the range from this, and it costs nothing where that is known already.
         indices[axis] = hx.clip(place, 0, bounds[axis] - 1)
     return indices
@@ -103,11 +105,6 @@ def rearranged(tensor: hx.Tensor, axes: Sequence[int | None]) -> hx.Tensor:
         [1 if axis is None else each[axis] for axis in axes] for each in (tensor.shape, tensor.strides)
     )
     return tensor.view(shape, strides=strides)
-
-
-def rows_of(matrix: hx.Tensor, first: Size, count: Size) -> hx.Tensor:
-    # An offset in elements would hide the rows' alignment from the compiler.
-    return matrix.at(first).view((count, matrix.shape[1]), strides=matrix.strides)
 
 
 class Frame:

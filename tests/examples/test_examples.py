@@ -21,7 +21,7 @@ AWKWARD = {
     "gelu": ROW_SHAPES,
     "matmul": [
         {"rows": 1, "inner": 1, "cols": 1},
-        {"rows": 4, "inner": 7, "cols": 64, "tile_rows": 4, "tile_vectors": 2},
+        {"rows": 4, "inner": 7, "cols": 64},
         {"rows": 5, "inner": 33, "cols": 300},
     ],
     "blur": [

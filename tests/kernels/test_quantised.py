@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hvxdsl as hx
+from hvxdsl.kernels import SHIPPED
 from hvxdsl.kernels.adain_snake import adain_snake_reference
 from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.host import quantise_activations, quantise_w8a16, style_tables
@@ -126,3 +127,21 @@ def test_linear_sums_past_32_bits():
     w = np.repeat(np.array([[0], [128]], "u1"), 70_000, axis=1)
     y = assert_exact(library, {"x": np.full(70_000, 255, "u1"), "w": w, "b": np.zeros(2, "i4")})
     assert y.tolist() == [200 - 136, 200 - 68]
+
+
+@pytest.mark.parametrize(("units", "inputs"), [(150, 77), (2, 40_000)])
+def test_linear_with_constant_weights_is_exact(units, inputs, tmp_path):
+    np.save(path := tmp_path / "w.npy", np.random.default_rng(0).integers(0, 256, (units, inputs), "u1"))
+    kernel = SHIPPED["linear_u8"]
+    parameters = {
+        "inputs": inputs,
+        "x_zero": 3,
+        "w_zero": 250,
+        "y_zero": 9,
+        "scale": 1e-3,
+        "weights": str(path),
+    }
+    receipt = hx.verify(kernel, kernel.build(units=units, **parameters))
+    assert receipt.passed, receipt
+    with pytest.raises(hx.HvxError, match="units and inputs need uint8"):
+        kernel.build(units=units + 1, **parameters)

@@ -22,9 +22,10 @@ from hvxdsl.ops.views import (
     Frame,
     Size,
     broadcast_strides,
-    ceil_div, divide, is_known,
+    ceil_div,
+    divide,
+    is_known,
     round_up,
-    rows_of,
     select,
     unravel,
 )
@@ -81,7 +82,11 @@ class Product:
 
     def _plan_tiles(self) -> None:
         tallest = self._microkernel.tile_rows[self._w.vectors]
-        self._height = ceil_div(self._most_rows, ceil_div(self._most_rows, tallest))
+        # A tile costs half a row more than its rows. The number of rows that there may be is no guide.
+        heights = range(tallest, tallest // 2, -1) if is_known(self._rows) else [tallest]
+        self._height = min(
+            self._most_rows, min(heights, key=lambda each: ceil_div(self._most_rows, each) * (each + 0.5))
+        )
         self._tiles, most_tiles = (ceil_div(each, self._height) for each in (self._rows, self._most_rows))
         self._block_tiles = min(BLOCK_ROWS // self._height, most_tiles)
         # Rows are cut more finely than need be if the threads could not otherwise have equal shares.
@@ -133,7 +138,10 @@ class Product:
         if is_known(self._tiles) and self._tiles % self._blocks == 0:
             tiles = self._tiles // self._blocks
             return _Place(batch, panel, block * (tiles * self._height), tiles)
-        first, stop = (divide(self._tiles * each, self._blocks, self._most_rows * self._most_blocks)[0] for each in (block, block + 1))
+        first, stop = (
+            divide(self._tiles * each, self._blocks, self._most_rows * self._most_blocks)[0]
+            for each in (block, block + 1)
+        )
         first = hx.clip(first, 0, (self._most_rows - 1) // self._height)
         return _Place(batch, panel, first * self._height, hx.clip(stop - first, 1, self._block_tiles))
 
@@ -218,7 +226,7 @@ class Product:
         start, first, count = self._step(step)
         for each in maybe_range(k, self._together):
             panel, line = self._lines(place, start + each, first)
-            lines = rows_of(panel, line, ceil_div(self._length, microkernel.depth))
+            lines = panel.part(line, ceil_div(self._length, microkernel.depth))
             microkernel.multiply(
                 k,
                 sums,

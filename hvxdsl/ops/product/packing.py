@@ -15,7 +15,7 @@ from hvxdsl.ops.elements import WORDS
 from hvxdsl.ops.product.microkernels import BLOCK, MICROKERNELS
 from hvxdsl.ops.sharing import common_scratch, jobs, prefetch
 from hvxdsl.ops.transpose import transpose
-from hvxdsl.ops.views import Size, ceil_div, require_adjacent, rows_of, unravel
+from hvxdsl.ops.views import Size, ceil_div, require_adjacent, unravel
 
 Array = NDArray[Any]
 
@@ -147,9 +147,9 @@ def pack_tensor(k: hx.Builder, b: hx.Tensor, is_transposed: bool) -> Weights:
         for job in jobs(k, math.prod(counts), math.prod(most)):
             *batch, panel = unravel(job.number, counts, most)
             count, target = hx.clip(columns - panel * width, 1, width), panels.at(*batch, panel)
-            source = rows_of(b.at(*batch), panel * width, count)
+            source = b.at(*batch).part(panel * width, count)
             prefetch(k, source, 0, min(b.dtype.lanes, most_columns), 0, depth)
-            transpose(k, target.view((depth, count), strides=target.strides), source)
+            transpose(k, target.part(0, count, axis=1), source)
     else:
         counts, most = [*counts, ceil_div(depth, _COPIED_LINES)], [*most, ceil_div(most_depth, _COPIED_LINES)]
         for job in jobs(k, math.prod(counts), math.prod(most)):
