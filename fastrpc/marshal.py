@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -47,7 +48,26 @@ class Call:
         return self.buffer(name).bytes[: tensor.nbytes].view(tensor.numpy).reshape(tensor.stored_shape)
 
     def outputs(self) -> dict[str, Array]:
-        return {t.name: logical(self.stored(t.name), shape_in(self, t)).copy() for t in self.variant.outputs}
+        arrays = ((t, logical(self.stored(t.name), shape_in(self, t))) for t in self.variant.outputs)
+        return {tensor.label: _for_caller(tensor, array) for tensor, array in arrays}
+
+
+def _for_caller(tensor: TensorSpec, array: Array) -> Array:
+    if (model := tensor.model) is None:
+        return array.copy()
+    return (array if model.shape is None else np.resize(array, model.shape)).astype(model.dtype)
+
+
+def _from_caller(tensor: TensorSpec, value: Any) -> Any:
+    """A model's bool is a byte, and its tensor with no axes or no elements is one element."""
+    if (model := tensor.model) is None or not (model.dtype == "bool" or model.shape is not None):
+        return value
+    array = np.asarray(value)
+    if model.shape is not None and array.size == math.prod(model.shape):
+        array = array.reshape(1) if array.size else np.zeros(1, tensor.numpy)
+    if model.dtype == "bool" and array.dtype.kind in "biu":
+        return np.asarray(array != 0, tensor.numpy)
+    return array if isinstance(value, np.ndarray) else array.tolist()
 
 
 def computed_sizes(call: Call) -> dict[Dim, int]:
@@ -75,9 +95,9 @@ def marshal(method: Method, tensors: Mapping[str, Any], padding: int = 0) -> Cal
     largest = method.variants[-1]
     _check_names(method.name, largest, tensors)
     arrays = {
-        tensor.name: _as_array(tensor, tensors[tensor.name], is_mask=tensor.name == largest.mask)
-        for tensor in largest.inputs
-        if tensor.name in tensors
+        t.name: _as_array(t, _from_caller(t, tensors[t.label]), is_mask=t.name == largest.mask)
+        for t in largest.inputs
+        if t.label in tensors
     }
     sizes = read_sizes(method.name, largest, {**tensors, **arrays})
     fitting = [each for each in method.variants if all(dim.admits(sizes[dim.name]) for dim in each.dims)]
@@ -95,7 +115,7 @@ def marshal(method: Method, tensors: Mapping[str, Any], padding: int = 0) -> Cal
         # An input with the masked one's shape, such as a residual, may be as short as it is.
         shape = (replace(tensor, valid=(1, 0)) if tensor.shape in masked_shapes else tensor).shape_for(frames)
         if array.shape not in (shape, tensor.shape):
-            raise _wrong_shape(method.name, tensor.name, array.shape, shape)
+            raise _wrong_shape(method.name, tensor.label, array.shape, shape)
         call.buffer(tensor.name).bytes[:] = padding
         stored = call.stored(tensor.name)
         if array.shape != tensor.shape:
@@ -111,8 +131,8 @@ def _check_names(kernel: str, variant: Variant, tensors: Mapping[str, Any]) -> N
             close = difflib.get_close_matches(name, names, n=1)
             advice = f"did you mean {close[0]}?" if close else f"its inputs are {', '.join(names) or 'none'}"
             raise HvxError(f"{kernel} has no input {name!r}; {advice}")
-    if missing := [t for t in variant.inputs if t.name not in tensors and t.name != variant.mask]:
-        listed = ", ".join(f"{tensor.name} ({tensor})" for tensor in missing)
+    if missing := [t for t in variant.inputs if t.label not in tensors and t.name != variant.mask]:
+        listed = ", ".join(f"{tensor.label} ({tensor})" for tensor in missing)
         raise HvxError(f"{kernel} is missing the input{'s' * (len(missing) > 1)} {listed}")
 
 
@@ -121,7 +141,7 @@ def _as_array(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
-        raise HvxError(f"{tensor.name} is not a rectangular array of numbers") from None
+        raise HvxError(f"{tensor.label} is not a rectangular array of numbers") from None
     while array.ndim > len(tensor.shape) and array.shape[0] == 1:
         array = array.reshape(array.shape[1:])
     wants_float = tensor.numpy.kind == "f"
@@ -130,7 +150,7 @@ def _as_array(tensor: TensorSpec, value: Any, *, is_mask: bool) -> Array:
     kinds = "biuf" if is_mask else ("iuf" if spelt else "f") if wants_float else "iu"
     if array.dtype.kind not in kinds:
         wanted = "floats" if wants_float else "integers"
-        raise HvxError(f"{tensor.name} has dtype {array.dtype}, but must hold {wanted} ({tensor.dtype})")
+        raise HvxError(f"{tensor.label} has dtype {array.dtype}, but must hold {wanted} ({tensor.dtype})")
     if is_mask:
         if (odd := array[(array != 0) & (array != 1)]).size:
             raise HvxError(f"{tensor.name} holds {odd[0]}, but a mask holds only 0 and 1")
@@ -147,7 +167,7 @@ def _narrow(tensor: TensorSpec, array: Array, mask: Array | None) -> Array:
         if mask is not None and tensor.valid == (1, 0):
             lost &= mask[: array.shape[-1]] != 0
         if lost.any():
-            raise HvxError(f"{tensor.name} holds {array[lost][0]}, which does not fit in {tensor.dtype}")
+            raise HvxError(f"{tensor.label} holds {array[lost][0]}, which does not fit in {tensor.dtype}")
     if tensor.limits is not None and not tensor.limits[0] <= converted.item() <= tensor.limits[1]:
         raise HvxError(f"{tensor.name} is {converted.item()}, but must be {tensor}")
     return converted

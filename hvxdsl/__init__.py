@@ -9,6 +9,8 @@ from hvxdsl.errors import HvxError as HvxError
 
 if TYPE_CHECKING:
     from hvxdsl.fastrpc import load as load
+    from hvxdsl.graph import compile as compile
+    from hvxdsl.graph import operator as operator
     from hvxdsl.lang import *  # noqa: F403
     from hvxdsl.lang import math as math
     from hvxdsl.lang.kernel import Kernel as Kernel
@@ -23,6 +25,8 @@ else:
 
     # Every other public name is the language's.
     _HOMES = {
+        "compile": "graph",
+        "operator": "graph",
         "Kernel": "lang.kernel",
         "kernel": "lang.kernel",
         "library": "lang.kernel",

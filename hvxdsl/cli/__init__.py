@@ -21,6 +21,7 @@ _WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBA
 _SUMMARIES = {
     "list": "Show the shipped kernels, their parameters and tensors.",
     "emit": "Build a kernel as a .so, .o, .h, .s or .bin file.",
+    "compile": "Build an ONNX model as a .so, its weights and a .h file.",
     "run": "Run a library on the tensors of an .npz file.",
     "verify": "Run a kernel between guards and compare it with its reference.",
     "profile": "Show where the modelled cycles go, loop by loop.",

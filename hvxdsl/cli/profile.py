@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hvxdsl.cli import foreign, options
+from hvxdsl.cli import foreign, models, options
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.errors import HvxError
 from hvxdsl.profile import Report, profile_function, profile_library
@@ -16,9 +16,10 @@ from hvxdsl.verification import generate_inputs
 
 
 @click.command("profile")
-@click.argument("name", metavar="KERNEL|LIB.so")
+@click.argument("name", metavar="KERNEL|LIB.so|MODEL.onnx")
 @click.argument("files", metavar="[IN.npz]", nargs=-1)
 @options.build_options
+@models.model_options
 @click.option(
     "--function", metavar="NAME", help="Call this C function of any .so or .o, on the arrays in order."
 )
@@ -37,6 +38,7 @@ def command(
     name: str,
     files: tuple[str, ...],
     build: options.BuildOptions,
+    model: models.ModelOptions,
     function: str | None,
     call: dict[str, Any],
     cache: bool,
@@ -57,6 +59,10 @@ def command(
     inputs = data[0] if data else None
     if call and function is None:
         raise click.UsageError("--stack, --import, --relaxed-alignment and --slack need --function")
+    if models.is_model(name) and function is None:
+        models.profile(name, model, build, inputs, html, as_json)
+        return
+    model.refuse()
     if function is None and not name.lower().endswith((".so", ".o")):
         report = _of_kernel(name, inputs, build, cache)
     elif build.settings or build.opt is not None:

@@ -8,6 +8,7 @@ import sys
 import click
 
 from hvxdsl.cli.options import device_option, ieee_option, read_inputs, timeout_option
+from hvxdsl.cli.progress import running
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.fastrpc import Outcome, StatusError, load
 from hvxdsl.fastrpc.marshal import marshal
@@ -36,7 +37,7 @@ def command(
     ieee_fp: bool,
     as_json: bool,
 ) -> None:
-    """Run a library that `hvx emit` wrote. Tensors go by name."""
+    """Run a library that `hvx emit` or `hvx compile` wrote. Tensors go by name."""
     signature = SharedObject.read(library).signature or missing_signature(library)
     method = signature.method(method_name)
     last = None
@@ -44,7 +45,8 @@ def command(
         call = marshal(method, read_inputs(inputs, method))
         with load(library, device or "sim", ieee_fp=ieee_fp, timeout=timeout, weights=weights) as dsp:
             try:
-                outputs = dsp.run(call)
+                with running(f"Running {method.name}"):
+                    outputs = dsp.run(call)
             finally:
                 last = dsp._last
     except StatusError as error:

@@ -6,15 +6,16 @@ import sys
 
 import click
 
-from hvxdsl.cli import options
+from hvxdsl.cli import models, options
 from hvxdsl.files import write_files
 from hvxdsl.verification import verify
 from hvxdsl.verification.calls import DEVICE_REPEATS
 
 
 @click.command("verify")
-@click.argument("name", metavar="KERNEL")
+@click.argument("name", metavar="KERNEL|MODEL.onnx")
 @options.build_options
+@models.model_options
 @options.device_option
 @options.timeout_option
 @click.option("--inputs", metavar="IN.npz", help="Use these inputs, not generated ones.")
@@ -38,6 +39,7 @@ from hvxdsl.verification.calls import DEVICE_REPEATS
 def command(
     name: str,
     build: options.BuildOptions,
+    model: models.ModelOptions,
     device: str | None,
     timeout: float,
     inputs: str | None,
@@ -46,7 +48,16 @@ def command(
     stem: str | None,
     as_json: bool,
 ) -> None:
-    """Check KERNEL's results, its guards, and its refusal of bad calls. Exits with 1 if any check fails."""
+    """Check KERNEL's results, its guards, and its refusal of bad calls. Exits with 1 if any check fails.
+
+    A model is compared with onnxruntime, and on a miss so is each of its steps.
+    """
+    if models.is_model(name):
+        if repeats is not None:
+            raise click.UsageError("--repeats applies to a KERNEL")
+        where = {"device": device or "sim", "ieee_fp": build.target.ieee_fp, "timeout": timeout}
+        models.verify(name, model, build, inputs, seed, stem, as_json, **where)
+    model.refuse()
     kernel = options.resolve_kernel(name)
     library = build.build(kernel)
     with options.user_errors():

@@ -23,17 +23,24 @@ OPERATORS: Mapping[str, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True)
 class Dim:
-    """A named size, from `least` to `most`."""
+    """A named size, from `least` to `most`. Messages call it by its `label`, if it has one.
+
+    One with `failures` is no size, but 0 or the number from 1 of the check that failed.
+    """
 
     name: str
     least: int
     most: int
+    label: str | None = None
+    failures: tuple[str, ...] = ()
 
     def admits(self, size: int) -> bool:
         return self.least <= size <= self.most
 
     def complaint(self, size: int) -> str:
-        return f"{self.name} is {size}, but must be {self.least}..{self.most}"
+        if 0 < size <= len(self.failures):
+            return self.failures[size - 1]
+        return f"{self.label or self.name} is {size}, but must be {self.least}..{self.most}"
 
 
 def evaluate(formula: Formula, sizes: Mapping[str, int]) -> int:

@@ -13,8 +13,19 @@ import struct
 import zlib
 from typing import Any
 
+import numpy as np
+
 from hvxdsl.elf import formulas
-from hvxdsl.elf.signature import Loop, Method, ParameterValue, Routine, Signature, TensorSpec, Variant
+from hvxdsl.elf.signature import (
+    Loop,
+    Method,
+    ModelTensor,
+    ParameterValue,
+    Routine,
+    Signature,
+    TensorSpec,
+    Variant,
+)
 from hvxdsl.elf.weights import WeightsSpec
 from hvxdsl.errors import HvxError, Location
 
@@ -120,7 +131,13 @@ def _variant(fields: Any) -> Variant:
 
 
 def _dim(fields: Any) -> formulas.Dim:
-    return formulas.Dim(str(fields["name"]), int(fields["least"]), int(fields["most"]))
+    name, least, most = str(fields["name"]), int(fields["least"]), int(fields["most"])
+    return formulas.Dim(name, least, most, fields.get("label"), tuple(fields.get("failures", ())))
+
+
+def _model_tensor(fields: Any) -> ModelTensor:
+    shape = None if fields["shape"] is None else tuple(map(int, fields["shape"]))
+    return ModelTensor(str(fields["name"]), np.dtype(fields["dtype"]).name, shape)
 
 
 def _tensor(fields: Any) -> TensorSpec:
@@ -133,6 +150,7 @@ def _tensor(fields: Any) -> TensorSpec:
         limits=_pair(fields["limits"]),
         formulas=fields["formulas"] and tuple(map(formulas.from_json, fields["formulas"])),
         computed=fields["computed"] and tuple(fields["computed"]),
+        model=fields.get("model") and _model_tensor(fields["model"]),
     )
 
 

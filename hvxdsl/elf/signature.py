@@ -58,6 +58,15 @@ def _require(condition: bool, message: str) -> None:
 
 
 @dataclass(frozen=True)
+class ModelTensor:
+    """A tensor as its ONNX model knows it. `shape` is there if it has no axes or no elements."""
+
+    name: str
+    dtype: str  # NumPy's name for it.
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class TensorSpec:
     """One input or output. A shape of () is a run-time scalar.
 
@@ -76,6 +85,7 @@ class TensorSpec:
     limits: tuple[int, int] | None = None
     formulas: tuple[Formula, ...] | None = None
     computed: tuple[str | None, ...] | None = None
+    model: ModelTensor | None = None
 
     def __post_init__(self) -> None:
         check_name("tensor", self.name)
@@ -87,6 +97,11 @@ class TensorSpec:
             self.nbytes <= MAX_BUFFER_BYTES,
             f"{self.name} takes {self.nbytes:,} bytes, but a FastRPC buffer must be under 2 GiB",
         )
+
+    @property
+    def label(self) -> str:
+        """The name by which a caller knows it."""
+        return self.model.name if self.model else self.name
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -175,7 +190,7 @@ class Variant:
     @property
     def input_names(self) -> list[str]:
         """A caller may also give a size by its name."""
-        return [tensor.name for tensor in self.inputs] + [dim.name for dim in self.dims]
+        return [tensor.label for tensor in self.inputs] + [dim.name for dim in self.dims]
 
     @property
     def capacity(self) -> int | None:

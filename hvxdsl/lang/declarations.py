@@ -17,7 +17,7 @@ from hvxdsl.compiler.ir.writer import Writer
 from hvxdsl.elf.formulas import Dim, Formula
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES, TensorSpec
 from hvxdsl.errors import user_location
-from hvxdsl.lang.interface import Interface, State, require_within
+from hvxdsl.lang.interface import FAILURE, Interface, State, require_within
 from hvxdsl.lang.masks import Mask
 from hvxdsl.lang.memory import OwnMemory
 from hvxdsl.lang.sizes import Shape, checked_shape, dense_strides, formula_of, largest, rounded_up
@@ -123,6 +123,18 @@ class Declarations:
         require_within(recorder, computed, dim.least, Linear(dim.most))
         interface.computed[dim] = recorder.scalar("A2_tfr", computed, low=dim.least, high=dim.most)
         return Scalar(recorder, i32, [interface.computed[dim]])
+
+    def _require_zero(self, value: Scalar | int, message: str) -> None:
+        """Otherwise the call returns 14, and the host gives the message. All such checks share one word."""
+        interface, recorder = self._in_kernel("a check", outside_loops=True), self._recorder
+        if not interface.failures:
+            self.dim(FAILURE, 0, Scalar(recorder, i32, [Linear(0)]))
+        interface.failures.append(message)
+        holds = recorder.apply("C2_cmpeq", index_of(value), Linear(0))
+        number = recorder.scalar("C2_mux", holds, Linear(0), Linear(len(interface.failures)))
+        place = Linear(4 * [dim.name for dim in interface.computed].index(FAILURE))
+        recorder.add(Op(Pseudo.STORE, (), (number,), None, Access(interface.sizes, place, 4, True)))
+        require_within(recorder, number, 0, Linear(0))
 
     def input(self, name: str, dtype: DType, shape: Shape, layout: str = "padded") -> Tensor:
         """A tensor that the caller passes. Unless it is "dense", its last axis is padded to 128 bytes."""

@@ -16,6 +16,8 @@ from hvxdsl.lang.tracing.recorder import mistake, rehearsing
 from hvxdsl.lang.types import DTYPES
 from hvxdsl.skel.abi import ARGUMENT_BYTES
 
+FAILURE = "failure"
+
 
 @dataclass(frozen=True)
 class State:
@@ -40,6 +42,7 @@ class Interface:
         self.dims: dict[Dim, Value] = {}
         self.computed: dict[Dim, Linear] = {}
         self.sizes = Buffer("sizes", 0, writable=True)  # Where the computed ones are reported.
+        self.failures: list[str] = []  # The message of each check.
         self.states: dict[str, State] = {}
         self.weights: dict[Buffer, bytes] = {}
         self.geometry: tuple[int, ...] | None = None
@@ -87,9 +90,10 @@ class Interface:
         inputs, outputs = self.with_role("input"), self.with_role("output")
         first = next((spec.shape for spec in (*inputs, *outputs) if spec.shape), ())
         geometry = first[::-1] if self.geometry is None else self.geometry
-        return Variant(
-            geometry, inputs, outputs, workspace_bytes, self.mask, (*self.dims,), (*self.computed,)
+        computed = (
+            replace(dim, failures=(*self.failures,)) if dim.name == FAILURE else dim for dim in self.computed
         )
+        return Variant(geometry, inputs, outputs, workspace_bytes, self.mask, (*self.dims,), (*computed,))
 
     def homes(self, variant: Variant) -> dict[Buffer, Home]:
         places = {storage.buffer: variant.buffer_index(name) for name, storage in self.storages.items()}
