@@ -29,7 +29,7 @@ from hvxdsl.compiler.passes.cleanup import count_uses
 from hvxdsl.compiler.registers.frame import Frame
 from hvxdsl.compiler.registers.liveness import packets_and_loops
 from hvxdsl.errors import Location
-from hvxdsl.isa import Instruction, Label
+from hvxdsl.isa import VTMP, Instruction, Label
 from hvxdsl.skel.abi import BAD_PARAMETER, OK
 from hvxdsl.skel.handle import FORK_JOIN
 from hvxdsl.skel.routines import Draft
@@ -214,10 +214,30 @@ class _Emitter:
                 _instruction("J2_call", callee),
                 location=op.location,
             )
+        elif op.code is Pseudo.INDEXED:
+            self.indexed(op)
         elif op.code is Pseudo.FORK:
             copies = (_instruction("A2_tfr", at, self.registers[op.value(at)]) for at in (1, 2))
             self.packet(_instruction("C4_addipc", 0, self.labels[op.args[0]]), *copies, location=op.location)
             self.packet(_instruction("J2_call", self.draft.stub(FORK_JOIN)), location=op.location)
+
+    def indexed(self, op: Op) -> None:
+        """No modifier register is live here, since each innermost loop sets its own."""
+        name, (base, *operands) = str(op.args[0]), (self.registers[each] for each in op.uses())
+        if op.results:
+            # A release holds back only a load from its own address.
+            self.packet(_instruction(name, base, 0), location=op.location)
+            self.packet(
+                _instruction("V6_vL32b_ai", self.registers[op.results[0]], base, 0), location=op.location
+            )
+            return
+        last, offsets, other = operands
+        self.control(_instruction("A2_tfrrcr", _FIRST_MODIFIER, last), op.value(2), op.location)
+        if form_named(name).stores:
+            self.packet(_instruction(name, base, 0, offsets, other), location=op.location)
+        else:
+            store = _instruction("V6_vS32b_new_ai", other, 0, VTMP)
+            self.packet(_instruction(name, base, 0, offsets), store, location=op.location)
 
     def instruction(self, op: Op) -> Instruction:
         shape = layout(op.form)

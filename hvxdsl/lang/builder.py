@@ -11,10 +11,11 @@ from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
 from hvxdsl.lang.control import Branch, Range, Unbounded, condition_of, leave
 from hvxdsl.lang.copies import record_copy, record_wait
 from hvxdsl.lang.declarations import Declarations
+from hvxdsl.lang.indexed import record_gather, record_histogram, record_scatter
 from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.math import reciprocal
 from hvxdsl.lang.sizes import scaled
-from hvxdsl.lang.tensors import Index, Tensor, valid_lanes
+from hvxdsl.lang.tensors import Index, Indices, Tensor, valid_lanes
 from hvxdsl.lang.tracing.recorder import Recorder, mistake, plain
 from hvxdsl.lang.types import DType, i32, integer_type
 from hvxdsl.lang.values import vector_ops
@@ -125,6 +126,25 @@ class Builder(Declarations):
     def wait(self, leave: int = 0) -> None:
         """Wait until at most `leave` of this thread's copies, the latest, are unfinished."""
         record_wait(self._recorder, leave)
+
+    def gather(self, target: Tensor, place: Indices, table: Tensor, indices: Vector) -> None:
+        """`target.vector[place] = table[indices]`, both in VTCM. A lane outside the table is not written."""
+        record_gather(target, place, table, indices)
+
+    def scatter(
+        self,
+        table: Tensor,
+        indices: Vector,
+        value: Operand,
+        where: Predicate | Condition | None = None,
+        add: bool = False,
+    ) -> None:
+        """`table[indices] = value`, or `+=`, in VTCM. A lane outside the table is dropped."""
+        record_scatter(table, indices, value, where, add)
+
+    def histogram(self, counts: Tensor, source: Tensor) -> None:
+        """Set each of 256 counts to the number of the source's bytes that have its value."""
+        record_histogram(counts, source)
 
     def prefetch(self, tensor: Tensor, *indices: Index, count: Index, rows: Index = 1) -> None:
         """Start fetching `count` elements of `rows` rows into L2. The indices may lie outside."""

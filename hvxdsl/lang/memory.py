@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
-from hvxdsl.compiler.ir.nodes import Buffer, Node
+from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer, Node
 from hvxdsl.compiler.passes.arena import plan_arena
+from hvxdsl.compiler.passes.releases import add_releases
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES
 from hvxdsl.errors import HvxError, Location, user_location
 from hvxdsl.lang.tensors import Storage
@@ -39,6 +41,8 @@ class OwnMemory:
 
     def plan(self, nodes: list[Node], *, in_vtcm: bool) -> Arena:
         """Where the scratch buffers that the nodes use lie in one of the two memories."""
+        if in_vtcm:
+            add_releases(nodes, partial(self.reserve, VECTOR_BYTES, per_thread=True, in_vtcm=True))
         buffers = (each for each in self.scratch if each.in_vtcm == in_vtcm)
         sizes = {each: each.size * (self.threads if each.per_thread else 1) for each in buffers}
         offsets, total = plan_arena(nodes, sizes)

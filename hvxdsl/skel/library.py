@@ -24,6 +24,7 @@ from hvxdsl.skel.context import Context
 from hvxdsl.skel.entry import Entry
 from hvxdsl.skel.handle import FORK_JOIN, Handle
 from hvxdsl.skel.header import has_plain_function, plain_function_name, write_header
+from hvxdsl.skel.histogram import COUNT_BYTES, emit_histogram
 from hvxdsl.skel.imports import Imports
 from hvxdsl.skel.options import Options
 from hvxdsl.skel.routines import Compiled, Linker
@@ -155,7 +156,10 @@ class Library:
         emit_entry(Entry(code, imports, self.signature, handle, bodies))
         if handle is not None:
             handle.emit()
-        linker.place(handle.services if handle else {})
+        services = dict(handle.services) if handle else {}
+        if COUNT_BYTES in linker.services_called():
+            services[COUNT_BYTES] = emit_histogram(code)
+        linker.place(services)
         return code, imports, linker
 
     def _header(self) -> bytes:

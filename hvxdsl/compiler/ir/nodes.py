@@ -38,13 +38,16 @@ class Pseudo(enum.Enum):
     # once lowered: routine, the number of words, the context
     CALL = enum.auto()
     AGAIN = enum.auto()  # predicate: the loop whose body this ends stops early unless it holds
+    # The name of a gather, a scatter or their release, then its operands, with Buffers as in a call. A gather
+    # ends with its target. Each is alone in its packet, as the machine takes only one in several anyway.
+    INDEXED = enum.auto()
     FENCE = enum.auto()
 
 
 # These may change every register, and any memory.
 CALLS = frozenset({Pseudo.FORK, Pseudo.CALL})
 # Nothing is scheduled across these.
-BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.AGAIN, Pseudo.FENCE}
+BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.AGAIN, Pseudo.INDEXED, Pseudo.FENCE}
 _EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.SPILL}
 
 
@@ -318,9 +321,9 @@ def loops(nodes: Iterable[Node]) -> list[Loop]:
 
 
 def buffers_of(op: Op) -> list[Buffer]:
-    if op.access is not None:
-        return [op.access.buffer]
-    return [each for each in op.args if isinstance(each, Buffer)] if op.code is Pseudo.CALL else []
+    if op.code in (Pseudo.CALL, Pseudo.INDEXED):
+        return [each for each in op.args if isinstance(each, Buffer)]
+    return [] if op.access is None else [op.access.buffer]
 
 
 def results_of(node: Node) -> tuple[Value, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
@@ -10,6 +10,7 @@ from hvxdsl.compiler.ir.nodes import (
     FRAME,
     VECTOR_BYTES,
     Access,
+    Argument,
     Buffer,
     Carried,
     Guard,
@@ -152,6 +153,9 @@ class _Lowerer(HoistingWriter):
                 self.add(Op(Pseudo.FORK, (), (new.args[0], self.entry[0], self.entry[2]), op.location))
             case Pseudo.CALL:
                 self.call(new)
+            case Pseudo.INDEXED:
+                new.args = tuple(self.addressed(new.args))
+                results = self.add(new)
             case _ if op.name == "V6_vmux" and new.args[2] in self.zeros:
                 results = (self.masked(new.value(0), new.value(1)),)
             case _ if op.name == "V6_vmux" and new.args[1] in self.zeros:
@@ -175,21 +179,26 @@ class _Lowerer(HoistingWriter):
         pointer = self.word(home.word, home.in_context, Value("R"))
         return Linear.of(pointer) + share * (buffer.size * buffer.per_thread) + home.offset
 
+    def addressed(self, args: Iterable[Argument]) -> Iterator[Argument]:
+        """The same, but each Buffer's address is added to the word that follows it."""
+        remaining = iter(args)
+        for each in remaining:
+            if isinstance(each, Buffer):
+                offset = next(remaining)
+                assert isinstance(offset, Linear)
+                yield self.base(each) + offset
+            else:
+                yield each
+
     def call(self, op: Op) -> None:
         routine, *given = op.args
         count = sum(isinstance(each, Linear) for each in given)
-        offset, base = -SAVE_AREA_BYTES - 4 * count, Linear(0)
-        for each in given:
-            if isinstance(each, Buffer):
-                base = self.base(each)
-                continue
-            assert isinstance(each, Linear)
-            store = Op(
-                Pseudo.STORE, (), (base + each,), op.location, Access(self.outgoing, Linear(offset), 4, True)
-            )
+        offset = -SAVE_AREA_BYTES - 4 * count
+        for word in self.addressed(given):
+            store = Op(Pseudo.STORE, (), (word,), op.location, Access(self.outgoing, Linear(offset), 4, True))
             address_with(store, FRAME, offset)
             self.add(store)
-            offset, base = offset + 4, Linear(0)
+            offset += 4
         self.add(Op(Pseudo.CALL, (), (routine, count, self.entry[2]), op.location))
 
     def prefix(self, count: Linear) -> Value:
