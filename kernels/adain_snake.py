@@ -21,9 +21,7 @@ def adain_snake(k: hx.Builder, channels: int = 128, frames: int = 7681, dtype: h
     gamma, beta, alpha = (k.input(name, hx.f32, (channels,)) for name in ("gamma", "beta", "alpha"))
     y = k.output("y", dtype, (channels, frames), valid=lambda n: n)
     clear_tail(k, y, extent.length)
-    adain_snake_pass(
-        k, x, y, extent, gain=lambda c: 1.0 + gamma[c], shift=lambda c: beta[c], alpha=lambda c: alpha[c]
-    )
+    adain_snake_pass(k, x, y, extent, gains=gamma, shifts=beta, alphas=alpha)
 
 
 def degenerate_atol(frames: int) -> float | None:

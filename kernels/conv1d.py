@@ -7,9 +7,9 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.kernels.references import Array, masked, sample_weights
 from hvxdsl.ops.checks import MAX_FRAMES, require_choice, require_odd_taps, require_range, require_shape
+from hvxdsl.ops.conv.filters import Centred
 from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
-from hvxdsl.ops.conv.microkernel import same_filter
-from hvxdsl.ops.frames import Extent, Sink, Source, Workspace, clear_tail
+from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
 
 
 @hx.kernel(choices={"method": METHODS, "tile": TILES})
@@ -23,6 +23,7 @@ def conv1d(
     dtype: hx.DType = hx.f32,
     method: str = "auto",
     tile: int | None = None,
+    vtcm: int = 0,
 ) -> None:
     """Convolve the valid frames with "same" zero padding. Sums are f32 whatever the type."""
     require_shape(frames, in_channels=in_channels, out_channels=out_channels)
@@ -35,8 +36,8 @@ def conv1d(
     b = k.input("b", dtype, (out_channels,))
     y = k.output("y", dtype, (out_channels, frames), valid=lambda n: n)
     clear_tail(k, y, extent.length)
-    convolve = Convolver(k, Workspace(k), method, tile)
-    convolve(same_filter(w, b, dilation), Source(x, extent), Sink(y, extent), extent.length)
+    convolve = Convolver(k, method, tile, vtcm)
+    convolve(Centred.of(w, b, dilation), Source(x, extent), Sink(y, extent), extent.length)
 
 
 @conv1d.reference(snr_db=lambda dtype: 110.0 if dtype == hx.f32 else 70.0)

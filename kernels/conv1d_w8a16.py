@@ -7,7 +7,7 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.references import Array, masked, scale_and_round_reference
-from hvxdsl.ops.checks import MAX_FRAMES, require_odd_taps, require_range, require_shape
+from hvxdsl.ops.checks import MAX_FRAMES, require_odd_taps, require_range, require_shape, require_vtcm
 from hvxdsl.ops.conv.integer import convolve_w8a16
 from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
 
@@ -23,10 +23,12 @@ def conv1d_w8a16(
     taps: int = 3,
     dilation: int = 1,
     tile: int | None = None,
+    vtcm: int = 0,
 ) -> None:
     """Convolve in integers, then scale each channel's sum and bias, round to nearest even and saturate."""
     require_shape(frames, in_channels=in_channels, out_channels=out_channels)
     require_odd_taps(taps)
+    require_vtcm(vtcm)
     require_range(1, MAX_FRAMES, dilation=dilation)
     if tile is not None:
         require_range(2, 6, tile=tile)
@@ -39,7 +41,7 @@ def conv1d_w8a16(
     y = k.output("y", hx.i16, (out_channels, frames), valid=lambda n: n)
 
     clear_tail(k, y, extent.length)
-    convolve_w8a16(k, Source(x, extent), w, b, scale, Sink(y, extent), dilation, tile)
+    convolve_w8a16(k, Source(x, extent), w, b, scale, Sink(y, extent), dilation, tile, vtcm << 20)
 
 
 @conv1d_w8a16.reference

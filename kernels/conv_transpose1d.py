@@ -9,7 +9,7 @@ from hvxdsl.kernels.references import Array, masked, sample_weights, valid_lengt
 from hvxdsl.ops.checks import MAX_FRAMES, require_range, require_shape
 from hvxdsl.ops.conv.methods import MAX_PHASES, TILES, Convolver
 from hvxdsl.ops.conv.transposed import Dense, grouped
-from hvxdsl.ops.frames import Extent, Sink, Source, Workspace, clear_tail
+from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
 from hvxdsl.ops.permutes import LANES
 
 
@@ -26,6 +26,7 @@ def conv_transpose1d(
     groups: int = 1,
     method: str = "auto",
     tile: int | None = None,
+    vtcm: int = 0,
 ) -> None:
     """Upsample by a transposed convolution, as PyTorch defines it."""
     require_shape(frames, in_channels=in_channels, out_channels=out_channels, groups=groups)
@@ -40,7 +41,7 @@ def conv_transpose1d(
     beyond = taps + output_padding - 2 * padding - stride
     if frames * stride + beyond < 1:
         raise hx.HvxError(f"padding is {padding}, which leaves no output from {frames} frames")
-    convolve = Convolver(k, Workspace(k), method, tile)
+    convolve = Convolver(k, method, tile, vtcm)
 
     x = k.input("x", hx.f32, (in_channels, frames))
     source = Source(x, Extent.of(k.mask("mask", over=x)))

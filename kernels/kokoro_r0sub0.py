@@ -50,14 +50,10 @@ def kokoro_r0sub0(k: hx.Builder, frames: int = 7681) -> None:
 
     def run_stage(index: int, source: hx.Tensor, residual: hx.Tensor | None) -> None:
         stage = STAGES[index]
+        gains, shifts = params.at(2 * index), params.at(2 * index + 1)
+        alphas = weights.view((CHANNELS,), offset=stage.alpha)
         adain_snake_pass(
-            k,
-            source,
-            activated,
-            extent,
-            gain=lambda c: params[2 * index, c],
-            shift=lambda c: params[2 * index + 1, c],
-            alpha=lambda c: weights[stage.alpha + c],
+            k, source, activated, extent, gains=gains, shifts=shifts, alphas=alphas, gain_offset=0.0
         )
         w = weights.view(FILTER_SHAPE, offset=stage.filter)
         bias = weights.view((CHANNELS,), offset=stage.bias)

@@ -13,10 +13,9 @@ from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.references import Array, masked, sample_weights
 from hvxdsl.ops.adain import adain_snake_pass
 from hvxdsl.ops.checks import require_odd_taps, require_shape
+from hvxdsl.ops.conv.filters import Centred
 from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
-from hvxdsl.ops.conv.microkernel import same_filter
-from hvxdsl.ops.conv.nest import bytes_of
-from hvxdsl.ops.frames import Extent, Sink, Source, Workspace, clear_tail
+from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
 
 DILATIONS = (1, 3, 5)
 
@@ -33,7 +32,12 @@ class Stage(NamedTuple):
 
 @hx.kernel(choices={"method": ("direct", "winograd"), "tile": TILES})
 def r0sub0(
-    k: hx.Builder, channels: int = 128, frames: int = 7681, method: str = "auto", tile: int | None = None
+    k: hx.Builder,
+    channels: int = 128,
+    frames: int = 7681,
+    method: str = "auto",
+    tile: int | None = None,
+    vtcm: int = 0,
 ) -> None:
     """Twice AdaIN, Snake and a 3-tap convolution, then the residual: a third of a resblock."""
     require_shape(frames, channels=channels)
@@ -42,7 +46,7 @@ def r0sub0(
     first, second = (_declare_stage(k, s, (channels,), 3) for s in (1, 2))
     y = k.output("y", hx.f32, (channels, frames), valid=lambda n: n)
     clear_tail(k, y, extent.length)
-    _sub_iteration(Convolver(k, Workspace(k), method, tile), x, y, extent, first, second, dilation=1)
+    _sub_iteration(Convolver(k, method, tile, vtcm), x, y, extent, first, second, dilation=1)
 
 
 @hx.kernel(choices={"method": METHODS, "tile": TILES})
@@ -53,6 +57,7 @@ def resblock(
     taps: int = 3,
     method: str = "auto",
     tile: int | None = None,
+    vtcm: int = 0,
 ) -> None:
     """A whole residual block: three sub-iterations, with dilations 1, 3 and 5."""
     require_shape(frames, channels=channels)
@@ -62,7 +67,7 @@ def resblock(
     stages = [_declare_stage(k, s, (len(DILATIONS), channels), taps) for s in (1, 2)]
     y = k.output("y", hx.f32, (channels, frames), valid=lambda n: n)
     clear_tail(k, y, extent.length)
-    convolve = Convolver(k, Workspace(k), method, tile)
+    convolve = Convolver(k, method, tile, vtcm)
     between = k.scratch(hx.f32, (channels, frames))
     for j, (source, target) in enumerate([(x, y), (y, between), (between, y)]):
         first, second = (Stage(*(tensor.at(j) for tensor in stage)) for stage in stages)
@@ -85,20 +90,14 @@ def _sub_iteration(
     dilation: int,
 ) -> None:
     """y = x + second(first(x)). Between the stages, `y` holds the first one's result."""
-    activated = convolve.workspace.get("activated", hx.f32, x.shape)
+    activated = convolve.k.scratch(hx.f32, x.shape)
 
     def run(stage: Stage, source: hx.Tensor, sink: Sink, dilation: int) -> None:
         adain_snake_pass(
-            convolve.k,
-            source,
-            activated,
-            extent,
-            gain=lambda c: 1.0 + stage.gamma[c],
-            shift=lambda c: stage.beta[c],
-            alpha=lambda c: stage.alpha[c],
+            convolve.k, source, activated, extent, gains=stage.gamma, shifts=stage.beta, alphas=stage.alpha
         )
-        conv = same_filter(stage.w, stage.b, dilation)
-        convolve(conv, Source(activated, extent), sink, extent.length, others=2 * bytes_of(activated))
+        conv = Centred.of(stage.w, stage.b, dilation)
+        convolve(conv, Source(activated, extent), sink, extent.length)
 
     run(first, x, Sink(y, extent), dilation)
     run(second, y, Sink(y, extent, residual=x), 1)

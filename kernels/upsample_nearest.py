@@ -7,7 +7,9 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.kernels.references import Array, masked
 from hvxdsl.ops.checks import require_range, require_shape
-from hvxdsl.ops.frames import Extent, bands, clear_tail, prefetch_frames
+from hvxdsl.ops.frames import Extent, clear_tail
+from hvxdsl.ops.lookahead import step_of, tiles_ahead
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, control_table, permute
 
 
@@ -22,9 +24,10 @@ def upsample_nearest(k: hx.Builder, channels: int = 512, frames: int = 1280, fac
     length = extent.length * factor
     clear_tail(k, y, length)
     controls = control_table(k, (np.arange(factor * LANES) // factor).reshape(factor, LANES).tolist())
-    for band in bands(k, channels, lines=3 + factor):
-        for t in k.range(0, extent.length, LANES, peel=False):
-            prefetch_frames(k, x, band, t + LANES, LANES)
+    steps = (extent.length + LANES - 1) // LANES
+    for share in Part.whole(channels).shared(k):
+        for band, step in tiles_ahead(k, share, steps, lambda band, step: step_of(x, band, step, LANES)):
+            t = step * LANES
             for part in k.range(hx.minimum((length - t * factor + LANES - 1) // LANES, factor)):
                 for c in band.each(k):
                     value = permute(k, extent.keep(k, t, x.padded().vector[c, t]), controls.vector[part, 0])

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import hvxdsl as hx
-from hvxdsl.ops.frames import Extent, as_f32, as_type, prefetch
+from hvxdsl.ops.frames import Extent, as_f32, as_type
+from hvxdsl.ops.lookahead import Lookahead, Region, fetch
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES
-
-PerChannel = Callable[[hx.Scalar], hx.Scalar]
 
 EPSILON = 1e-5
 # sin(pi * r)^2 = z * P(z), where z = r^2 <= 1/4. These are P's coefficients, highest power first.
@@ -18,17 +18,21 @@ SINE_SQUARED = (-3.36634162, 13.0565419, -30.1029883, 42.727349, -32.469677, 9.8
 # Below this, the sine term (about alpha * y^2) is lost in y's rounding, and 1 / alpha might overflow.
 TINY_ALPHA = 1e-12
 PIVOT_STRIDE = 8
+# Shorter rows take less time than a miss, so two are fetched ahead.
+SHORT_ROW = 512
 
 
+@hx.function
 def adain_snake_pass(
     k: hx.Builder,
     source: hx.Tensor,
     target: hx.Tensor,
     extent: Extent,
     *,
-    gain: PerChannel,
-    shift: PerChannel,
-    alpha: PerChannel,
+    gains: hx.Tensor,
+    shifts: hx.Tensor,
+    alphas: hx.Tensor,
+    gain_offset: float = 1.0,
 ) -> None:
     """Write the vectors of `target` up to the last valid frame. It may be `source`, and needs no scratch."""
     channels, frames = source.shape
@@ -37,19 +41,25 @@ def adain_snake_pass(
     solid = hx.where(count == extent.length, extent.length // lanes, 0) * lanes
     sampled = (solid + PIVOT_STRIDE * lanes - 1) // (PIVOT_STRIDE * lanes) * lanes + count - solid
     per_sample, per_frame = (1.0 / hx.maximum(n, 1).astype(hx.f32) for n in (sampled, count))
-    for c in k.parallel(channels, peel=False):
-        prefetch(k, source, c + 1, 0, frames)
-        row = Row(k, source.at(c), extent, solid)
-        mean, variance = statistics(k, row, per_sample, per_frame)
-        # A constant channel has only rounding errors to normalise, and they would grow 316 times.
-        is_constant = variance < (mean * 2.0**-27) ** 2
-        scale = hx.where(is_constant, 0.0, gain(c) * hx.math.rsqrt(variance + EPSILON))
-        # No valid frame lies more than sqrt(frames) deviations from the mean.
-        largest = hx.abs(mean * scale) + hx.abs(gain(c)) * math.sqrt(frames) + hx.abs(shift(c))
-        snake = Snake.of(scale, shift(c) - mean * scale, alpha(c), largest)
-        for t, values, keep in row.vectors():
-            results = [keep(j, snake(k, value)) for j, value in enumerate(values)]
-            target.padded().vector[c, t] = as_type(results, target.dtype)
+    distance, valid = 1 + (frames < SHORT_ROW), Part(0, extent.length, frames)
+    for share in Part.whole(channels).shared(k):
+        fetch(k, Region(source, Part(share.first, distance, distance), valid))
+        for c in share.each(k):
+            ahead = Lookahead(k, 2, [Region(source, Part(c + distance, 1, 1), valid)])
+            ahead.turn(0)
+            row = Row(k, source.at(c), extent, solid)
+            mean, variance = statistics(k, row, per_sample, per_frame)
+            gain, shift = gains[c] + gain_offset if gain_offset else gains[c], shifts[c]
+            # A constant channel has only rounding errors to normalise, and they would grow 316 times.
+            is_constant = variance < (mean * 2.0**-27) ** 2
+            scale = hx.where(is_constant, 0.0, gain * hx.math.rsqrt(variance + EPSILON))
+            # No valid frame lies more than sqrt(frames) deviations from the mean.
+            largest = hx.abs(mean * scale) + hx.abs(gain) * math.sqrt(frames) + hx.abs(shift)
+            snake = Snake.of(scale, shift - mean * scale, alphas[c], largest)
+            ahead.turn(1)
+            for t, values, keep in row.vectors():
+                results = [keep(j, snake(k, value)) for j, value in enumerate(values)]
+                target.padded().vector[c, t] = as_type(results, target.dtype)
 
 
 @dataclass(frozen=True)

@@ -40,3 +40,7 @@ def require_odd_taps(taps: int) -> None:
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise hx.HvxError(f"{name} is {value}, but must be one of {', '.join(choices)}")
+
+
+def require_vtcm(mebibytes: int) -> None:
+    require_range(0, 8, vtcm=mebibytes)

@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import hvxdsl as hx
-from hvxdsl.ops.partition import Part, even_size
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
-FETCH_BYTES = 65535  # The most that l2fetch takes for a width or a stride.
-STREAMED_LINES = 3072  # Three quarters of a 512 KiB cache.
 Store = Callable[[Index, Sequence[hx.Vector]], None]
 
 
@@ -64,34 +61,6 @@ def loose_windows(tensor: hx.Tensor, row: Index, t: Index, count: int) -> list[h
     return [hx.shift_lanes(low, high, t % LANES) for low, high in pairwise(loaded)]
 
 
-def prefetch(k: hx.Builder, tensor: hx.Tensor, row: Index, t: Index, count: Index, rows: Index = 1) -> None:
-    """`k.prefetch`, for rows of any length."""
-    count = hx.minimum(count, FETCH_BYTES // tensor.dtype.size)
-    if tensor.strides[0] * tensor.dtype.size <= FETCH_BYTES:
-        k.prefetch(tensor, row, t, count=count, rows=hx.clip(rows, 1, FETCH_BYTES))
-    elif isinstance(rows, int) and rows == 1:
-        k.prefetch(tensor, row, t, count=count)
-    else:
-        for each in k.range(row, row + rows):
-            k.prefetch(tensor, each, t, count=count)
-
-
-def prefetch_frames(k: hx.Builder, tensor: hx.Tensor, rows: Part, t: Index, count: Index) -> None:
-    """The same for frames that may overhang the rows, without fetching their neighbours' instead."""
-    first = hx.clip(t, 0, tensor.shape[1] - 1)
-    count = hx.maximum(hx.minimum(t + count, tensor.shape[1]) - first, 1)
-    prefetch(k, tensor, rows.first, first, count, rows.count)
-
-
-def bands(k: hx.Builder, channels: int, lines: int) -> Iterator[Part]:
-    """A parallel loop over bands of channels, each of which has `lines` cache lines in use at a time.
-
-    They are narrow enough that what is prefetched stays until its use.
-    """
-    size = even_size(ceil_div(channels, k.threads), STREAMED_LINES // (k.threads * lines))
-    yield from Part.whole(channels).dealt(k, size)
-
-
 def as_f32(vector: hx.Vector) -> list[hx.Vector]:
     return [vector] if vector.dtype == hx.f32 else list(hx.unpack(vector))
 
@@ -103,14 +72,21 @@ def as_type(values: Sequence[hx.Vector], dtype: hx.DType) -> hx.Vector:
 
 @dataclass(frozen=True)
 class Source:
-    """A [channels, frames] tensor that reads as zero outside its valid frames."""
+    """A [channels, frames] tensor that reads as zero outside its valid frames.
+
+    It may be a copy of one tile, which starts at `origin`, a channel and a frame.
+    """
 
     tensor: hx.Tensor
     extent: Extent
+    origin: tuple[Index, Index] = (0, 0)
+
+    def raw(self, channel: Index, t: Index, frames: int, unused: Index = 0) -> list[hx.Vector]:
+        return raw_windows(self.tensor, channel - self.origin[0], t - self.origin[1], frames, unused)
 
     def read(self, k: hx.Builder, channel: Index, t: Index, count: int, unused: int = 0) -> list[hx.Vector]:
         """`count` f32 vectors from any frame `t`. The last `unused` lanes may hold anything."""
-        raw = raw_windows(self.tensor, channel, t, count * LANES, unused)
+        raw = self.raw(channel, t, count * LANES, unused)
         values = [half for vector in raw for half in as_f32(vector)]
         return [self.extent.keep(k, t + j * LANES, values[j]) for j in range(count)]
 
@@ -168,17 +144,3 @@ def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:
     for vector in k.range(length // lanes, ceil_div(y.shape[1], lanes)):
         for channel in k.range(y.shape[0]):
             y.padded().vector[channel, vector * lanes] = k.splat(y.dtype, 0)
-
-
-class Workspace:
-    """Scratch tensors by name, so that the passes of one kernel share them."""
-
-    def __init__(self, k: hx.Builder) -> None:
-        self._k = k
-        self._tensors: dict[object, hx.Tensor] = {}
-
-    def get(self, name: str, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
-        key = (name, dtype, shape)
-        if key not in self._tensors:
-            self._tensors[key] = self._k.scratch(dtype, shape)
-        return self._tensors[key]

@@ -1,8 +1,8 @@
-"""Cutting a range of channels into parts, and dealing them to the threads."""
+"""Cutting a range of channels into parts, and sharing them among the threads."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import hvxdsl as hx
@@ -11,12 +11,11 @@ from hvxdsl.ops.permutes import Index, ceil_div
 
 @dataclass(frozen=True)
 class Part:
-    """`count` indices from `first`, for one `thread`. The count is never over `most`."""
+    """`count` indices from `first`. The count is never over `most`."""
 
     first: Index
     count: Index
     most: int
-    thread: Index = 0
 
     @staticmethod
     def whole(count: int) -> Part:
@@ -30,9 +29,6 @@ class Part:
         """The rows of these indices, if each has `factor` of them."""
         return Part(self.first * factor, self.count * factor, self.most * factor)
 
-    def split(self, at: Index) -> tuple[Part, Part]:
-        return Part(self.first, at - self.first, self.most), Part(at, self.stop - at, self.most)
-
     def each(self, k: hx.Builder) -> Iterator[hx.Scalar]:
         """A loop on the DSP over the indices."""
         for offset in k.range(self.count, peel=False):
@@ -44,32 +40,28 @@ class Part:
             yield self
         else:
             for offset in k.range(0, self.count, size, peel=False):
-                yield self._at(offset, size, self.thread)
+                # A loop is quicker if its count is a Python integer.
+                is_even = size == 1 or (isinstance(self.count, int) and self.count % size == 0)
+                yield Part(
+                    self.first + offset, size if is_even else hx.minimum(self.count - offset, size), size
+                )
 
-    def dealt(self, k: hx.Builder, size: int) -> Iterator[Part]:
-        """The same with the threads taking turns, so that they move through the range together."""
+    def shared(self, k: hx.Builder) -> Iterator[Part]:
+        """A parallel loop that gives each thread its share, which may be empty."""
         if k.threads == 1:
-            yield from self.cut(k, size)
-        else:
-            for thread in k.parallel(k.threads, peel=False):
-                for offset in k.range(thread * size, self.count, k.threads * size, peel=False):
-                    yield self._at(offset, size, thread)
-
-    def _at(self, offset: hx.Scalar, size: int, thread: Index) -> Part:
-        # A loop is quicker if its count is a Python integer.
-        is_even = size == 1 or (isinstance(self.count, int) and self.count % size == 0)
-        count = size if is_even else hx.minimum(self.count - offset, size)
-        return Part(self.first + offset, count, size, thread)
+            yield self
+            return
+        is_even = isinstance(self.count, int) and self.count % k.threads == 0
+        for thread in k.parallel(k.threads, peel=False):
+            first, stop = (self.count * each // k.threads for each in (thread, thread + 1))
+            most = ceil_div(self.most, k.threads)
+            count = self.count // k.threads if is_even else hx.clip(stop - first, 0, most)
+            yield Part(self.first + (thread * count if is_even else first), count, most)
 
 
 def even_size(total: int, most: int) -> int:
     """The size of the fewest parts that hold `total`, with no more than `most` in each (but at least one)."""
     return ceil_div(total, ceil_div(total, max(most, 1)))
-
-
-def starts(k: hx.Builder, stop: hx.Scalar, step: int, capacity: int) -> Iterable[Index]:
-    """`k.range(0, stop, step)`, or just 0 if one step covers the most that `stop` can be."""
-    return [0] if step >= capacity else k.range(0, stop, step, peel=False)
 
 
 def stretches(k: hx.Builder, vectors: hx.Scalar, width: int) -> Iterator[tuple[Index, int]]:

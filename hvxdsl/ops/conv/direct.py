@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import hvxdsl as hx
-from hvxdsl.ops.conv.cost import LINE, Costs
-from hvxdsl.ops.conv.microkernel import GROUP, Filter, Sums, add_tap, tiles
-from hvxdsl.ops.conv.nest import MARGIN_BYTES, Block, Method, Outputs
+from hvxdsl.ops.conv.cost import Costs
+from hvxdsl.ops.conv.filters import Filter
+from hvxdsl.ops.conv.microkernel import GROUP, Sums, add_tap, tiles
+from hvxdsl.ops.conv.nest import Block, Method, Outputs, Turn
+from hvxdsl.ops.frames import Source
+from hvxdsl.ops.lookahead import LINE
 from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index
 
@@ -25,9 +28,7 @@ class Direct(Method):
             overlap=conv.reach,
             reach=conv.reach,
             input_bytes=LINE,
-            weight_bytes=is_narrow * GROUP * 4,
             sum_bytes=GROUP * LINE,
-            margin_bytes=_vectors_beyond(conv) * GROUP * LINE + MARGIN_BYTES,
             load_packets=2,
             weight_packets=is_narrow * conv.taps * 0.6,
             multiply_packets=conv.taps * GROUP,
@@ -38,25 +39,30 @@ class Direct(Method):
 
     def allocate(self) -> None:
         plan = self.plan
-        self._inputs = self.shared("inputs", hx.f32, (plan.slab, plan.vectors * LANES))
-        self.results = self.rows("partial", hx.f32, self.partial_frames)
+        self._inputs = self.shared(hx.f32, (plan.slab, plan.vectors * LANES))
+        self.results = self.rows(hx.f32, self.partial_frames)
         if self.conv.dtype != hx.f32:
-            self._widened = self.own("widened", hx.f32, (plan.packed_shape[2],))
+            self._widened = self.own(hx.f32, (plan.packed_row,))
+
+    @property
+    def turns(self) -> int:
+        return self.conv.taps
 
     @property
     def partial_frames(self) -> int:
         return (self.plan.vectors + _vectors_beyond(self.conv)) * LANES
 
-    def load(self, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part) -> None:
         k, first = self.k, block.start - self.conv.lead * self.conv.dilation
         for t in k.range(0, block.vectors * LANES, LANES, peel=False):
             for i in channels.each(k):
-                (self._inputs.vector[i - block.slab.first, t],) = self.source.read(k, i, first + t, 1)
+                (self._inputs.vector[i - block.slab.first, t],) = source.read(k, i, first + t, 1)
 
-    def multiply(self, block: Block, packed: hx.Tensor) -> None:
+    def multiply(self, block: Block, packed: hx.Tensor, turn: Turn) -> None:
         k, conv = self.k, self.conv
         tidy = _without_noise if conv.dtype == hx.f16 else lambda value: value
         for done in k.range(conv.taps):
+            turn(done)
             weights = self.in_whole_lanes(packed.at(conv.taps - 1 - done))
             is_first = None if conv.taps == 1 else done == 0
             for tile in tiles(k, block.vectors, self.plan.tile):
@@ -89,11 +95,13 @@ class Fused(Direct):
             vector_packets=vector_packets, most_channels=MOST_TERMS // conv.taps
         )
 
-    def multiply(self, block: Block, packed: hx.Tensor) -> None:
+    def multiply(self, block: Block, packed: hx.Tensor, turn: Turn) -> None:
         k, conv = self.k, self.conv
         for tile in tiles(k, block.vectors, self.plan.tile):
             sums = Sums(k, tile)
             for tap in k.range(conv.taps):
+                # The turns are the taps of the first tile.
+                turn(tap + (tile.frames[0] + tile.rows[0]) * conv.taps)
                 sums.add(self._inputs, block.slab.count, (packed.at(tap), tap * conv.dilation))
             add_tap(self.results, tile, sums.get(), conv.dilation, None)
 

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import hvxdsl as hx
-from hvxdsl.ops.checks import require_choice, require_range
-from hvxdsl.ops.conv.cost import Plan, Problem
+from hvxdsl.ops.checks import require_choice, require_range, require_vtcm
+from hvxdsl.ops.conv.cost import TRANSFER, Plan, Problem
 from hvxdsl.ops.conv.direct import Direct, Fused
-from hvxdsl.ops.conv.microkernel import GROUP, Filter
+from hvxdsl.ops.conv.filters import Filter
+from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.conv.nest import Method, convolve_in_blocks, problem_of
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, merge, split
-from hvxdsl.ops.conv.search import GOAL, best_plan
+from hvxdsl.ops.conv.search import best_plan
 from hvxdsl.ops.conv.winograd import Winograd
-from hvxdsl.ops.frames import Extent, Sink, Source, Workspace
+from hvxdsl.ops.frames import Extent, Sink, Source
 from hvxdsl.ops.permutes import LANES, ceil_div
 
-# There is also "frugal", which tuning need not try: it spends cycles to save misses, which are free there.
+# "frugal" is also accepted, as another name for "winograd".
 METHODS = ("direct", "phases", "winograd")
 TILES = (2, 3, 4)
 MAX_PHASES = 64
@@ -30,26 +31,30 @@ class Convolver:
     """Records float convolutions by one method, with `tile` vectors of time in a register tile, if given."""
 
     k: hx.Builder
-    workspace: Workspace
     method: str
     tile: int | None
+    vtcm: int  # MiB
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("auto", *METHODS, "frugal"))
         if self.tile is not None:
             require_range(2, 6, tile=self.tile)
+        require_vtcm(self.vtcm)
 
-    def __call__(self, conv: Filter, source: Source, sink: Sink, length: hx.Scalar, others: int = 0) -> None:
-        """Write the first `length` frames of `sink`. The kernel's other passes move `others` bytes."""
+    def __call__(self, conv: Filter, source: Source, sink: Sink, length: hx.Scalar) -> None:
+        """Write the first `length` frames of `sink`."""
         # A tap that is a whole row away meets only zeros, however much further it is.
         conv = replace(conv, dilation=1 if conv.taps == 1 else min(conv.dilation, source.tensor.shape[1]))
-        problem = problem_of(conv, source, sink, others)
+        problem = problem_of(conv, source, sink)
         method = self._fastest(conv, problem) if self.method == "auto" else self.method
-        arithmetic, plan = _arithmetic(method, conv), self._plan(method, conv, problem, self.k.threads)
+        arithmetic, plan = (
+            _arithmetic(method, conv),
+            self._plan(method, conv, problem, self.k.threads, self.vtcm << 20),
+        )
         if method != "direct" and conv.dilation > 1:
             self._by_phases(arithmetic, plan, conv, source, sink, length)
         else:
-            convolve_in_blocks(arithmetic(self.k, self.workspace, conv, source, plan), sink, length)
+            convolve_in_blocks(self.k, arithmetic, plan, conv, source, sink, length)
 
     def least_packets(self, conv: Filter, frames: int) -> float:
         """To pack an undilated filter and multiply by it, which is nearly all the work in a short row."""
@@ -60,33 +65,24 @@ class Convolver:
         )
         return conv.groups * conv.in_channels * (multiplies + GROUP * conv.taps * conv.packing_packets)
 
-    def _plan(self, method: str, conv: Filter, problem: Problem, threads: int) -> Plan:
+    def _plan(
+        self, method: str, conv: Filter, problem: Problem, threads: int = 1, vtcm_bytes: int = 0
+    ) -> Plan:
         if method != "direct" and conv.dilation > 1:
-            frame_bytes = problem.x_rows * problem.x_size + conv.out_channels * problem.y_size
-            frames = conv.dilation * _phase_pitch(conv, problem.frames)
-            problem = problem._replace(
-                frames=frames,
-                has_residual=False,
-                others=problem.others + frame_bytes * (problem.frames + frames),
-                once=problem.once + 2 * frame_bytes * problem.frames,
-            )
+            problem = problem._replace(frames=_phased_capacity(conv, problem.frames))
             conv = replace(conv, dilation=1)
-        costs = _arithmetic(method, conv).costs(conv)
-        return best_plan(problem, costs, threads, self.tile, 1.0 if method == "frugal" else GOAL)
+        return best_plan(problem, _arithmetic(method, conv).costs(conv), threads, self.tile, vtcm_bytes)
 
     def _fastest(self, conv: Filter, problem: Problem) -> str:
         """By the estimates for one thread, so that more of them do the same sums. `hvx tune` measures."""
         if conv.taps == 1 or conv.dilation > PERMUTED_PHASES:
             return "direct"
-        packets = {}
-        for method in ("winograd", "direct", "phases"):
-            packets[method] = self._plan(method, conv, problem, 1).packets
-            if method != "direct" and conv.dilation > 1:
-                packets[method] += problem.frames / LANES * 2 * (conv.in_channels + conv.out_channels + 20)
-            # Planning takes time, and the others cannot beat the count of their own multiplies.
-            if packets[method] < conv.groups * GROUP * conv.in_channels * conv.taps * problem.frames / LANES:
-                break
-        return min(packets, key=packets.__getitem__)
+        # Splitting and merging each read and write a tensor.
+        vectors = problem.frames / LANES * (conv.in_channels + conv.out_channels + 20)
+        by_phases = (conv.dilation > 1) * vectors * 2 * TRANSFER
+        return min(
+            METHODS, key=lambda each: self._plan(each, conv, problem).cycles + (each != "direct") * by_phases
+        )
 
     def _by_phases(
         self, method: type[Method], plan: Plan, conv: Filter, source: Source, sink: Sink, length: hx.Scalar
@@ -98,13 +94,14 @@ class Convolver:
         k, phases, dtype = self.k, conv.dilation, conv.dtype
         if phases > MAX_PHASES:
             raise hx.HvxError(f"dilation is {phases}, but only method=direct goes past {MAX_PHASES}")
-        capacity, pitch = phases * _phase_pitch(conv, sink.tensor.shape[1]), _phase_pitch(conv, length)
-        phased = self.workspace.get("split", dtype, (conv.in_channels, capacity + dtype.lanes))
-        convolved = self.workspace.get("convolved", dtype, (conv.out_channels, capacity))
+        capacity, pitch = _phased_capacity(conv, sink.tensor.shape[1]), _phase_pitch(conv, length)
+        phased = k.scratch(dtype, (conv.in_channels, capacity + dtype.lanes))
+        convolved = k.scratch(dtype, (conv.out_channels, capacity))
         split(k, replace(source, tensor=_bits(source.tensor)), _bits(phased), phases, pitch)
-        row = Source(phased, Extent(phases * pitch))
-        undilated = method(k, self.workspace, replace(conv, dilation=1), row, plan)
-        convolve_in_blocks(undilated, Sink(convolved), phases * pitch)
+        # Saying no more of the length than its capacity lets other dilations share the routine.
+        total = hx.clip(phases * pitch, 0, capacity)
+        row, undilated = Source(phased, Extent(total)), replace(conv, dilation=1)
+        convolve_in_blocks(k, method, plan, undilated, row, Sink(convolved), total)
         merge(k, _bits(convolved), replace(sink, tensor=_bits(sink.tensor)), phases, pitch, length)
 
 
@@ -124,3 +121,7 @@ def _arithmetic(method: str, conv: Filter) -> type[Method]:
 
 def _phase_pitch(conv: Filter, length: Length) -> Length:
     return (length + conv.dilation - 1) // conv.dilation + conv.lead
+
+
+def _phased_capacity(conv: Filter, frames: int) -> int:
+    return ceil_div(conv.dilation * _phase_pitch(conv, frames), LANES) * LANES

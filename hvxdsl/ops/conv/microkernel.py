@@ -7,101 +7,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import hvxdsl as hx
-from hvxdsl.ops.partition import Part, stretches
-from hvxdsl.ops.permutes import LANES, Index, ceil_div, control_table, permute
+from hvxdsl.ops.partition import stretches
+from hvxdsl.ops.permutes import LANES, Index, control_table, permute
 
 GROUP = 8  # Output channels whose weights are packed together.
 ROWS = 4  # Output channels in a register tile.
 HALF = LANES // 2
-
-
-@dataclass(frozen=True)
-class Filter:
-    """y[o, t] = bias(o) + the sum of weight(o, i, tap) * x[i, t + (tap - lead) * dilation]."""
-
-    out_channels: int
-    in_channels: int
-    taps: int
-    lead: int
-    dilation: int
-    weight: Callable[[Index, Index, Index], hx.Scalar]
-    bias: Callable[[Index], hx.Scalar] | None
-    dtype: hx.DType = hx.f32  # Of the weights. A u16 is repeated to fill a lane.
-    is_transposed: bool = False  # In memory, the weights of each input channel lie together.
-    # The f32 weights of a single tap, as one row of [in, out], if they lie so and the groups are whole.
-    matrix: hx.Tensor | None = None
-
-    @property
-    def groups(self) -> int:
-        return ceil_div(self.out_channels, GROUP)
-
-    @property
-    def reach(self) -> int:
-        """The frames from the first tap to the last."""
-        return (self.taps - 1) * self.dilation
-
-    @property
-    def packing_packets(self) -> float:
-        """For each weight."""
-        return 1 / 2 if self.matrix is None else 1 / 8
-
-    def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
-        return values if self.bias is None else [value + self.bias(o) for value in values]
-
-    def channels_of(self, k: hx.Builder, group: Index) -> Iterator[tuple[hx.Scalar, hx.Scalar]]:
-        """A loop on the DSP over a group's rows and their output channels."""
-        whole = self.out_channels % GROUP == 0
-        for row in k.range(
-            GROUP if whole else hx.minimum(self.out_channels - group * GROUP, GROUP), peel=False
-        ):
-            yield row, group * GROUP + row
-
-    def pack(self, k: hx.Builder, group: Index, channels: Part, packed: hx.Tensor, origin: Index) -> None:
-        """Copy a group's weights to `packed[tap, (input - origin) * GROUP + row]`, the order of their use."""
-        if self.matrix is not None:
-            self._pack_vectors(k, self.matrix, group, channels, packed, origin)
-            return
-        outputs = [group * GROUP + row for row in range(GROUP)]
-        if self.out_channels % GROUP:
-            outputs = [hx.minimum(o, self.out_channels - 1) for o in outputs]
-        for tap in k.range(self.taps):
-            for i in channels.each(k):
-                for row, o in enumerate(outputs):
-                    packed[tap, (i - origin) * GROUP + row] = self.weight(o, i, tap)
-
-    def _pack_vectors(
-        self, k: hx.Builder, matrix: hx.Tensor, group: Index, channels: Part, packed: hx.Tensor, origin: Index
-    ) -> None:
-        """An input channel's weights for a group are a quarter of one vector, so four channels fill one."""
-        each, (whole, skew) = LANES // GROUP, divmod(self.out_channels, LANES)
-        start = (channels.first - origin) // each
-        for vector in k.range((channels.count + each - 1) // each, peel=False):
-            together = k.splat(hx.f32, 0.0)
-            for quarter in reversed(range(each)):
-                i = channels.first + vector * each + quarter
-                if self.in_channels % each:
-                    i = hx.minimum(i, self.in_channels - 1)
-                # Rows of whole vectors have no skew, and then the loop never changes this.
-                column = i * skew + group * GROUP
-                weights = matrix.vector[(i * whole + column // LANES) * LANES]
-                weights = hx.rotate_lanes(weights, column - quarter * GROUP)
-                together = hx.where(k.valid(0, (quarter + 1) * GROUP), weights, together)
-            packed.vector[0, (start + vector) * LANES] = together
-
-
-def same_filter(w: hx.Tensor, b: hx.Tensor, dilation: int) -> Filter:
-    """The filter of PyTorch's [out, in, taps] weights, centred on its middle tap."""
-    out_channels, in_channels, taps = w.shape
-    return Filter(
-        out_channels,
-        in_channels,
-        taps,
-        lead=taps // 2,
-        dilation=dilation,
-        weight=lambda o, i, tap: w[o, i, tap],
-        bias=lambda o: b[o].astype(hx.f32),
-        dtype=w.dtype,
-    )
 
 
 @dataclass(frozen=True)

@@ -1,37 +1,37 @@
-"""The nest of loops that every dense convolution shares. `cost.py` describes it."""
+"""The nest of loops that every dense convolution shares:
+
+    for each block of time
+        for each slab of input channels
+            load the slab's frames into scratch
+            for each group of output channels
+                multiply, and add to the sums of the earlier slabs
+
+Only the loaded slab has to stay in the cache. All else is prefetched just before its use.
+"""
 
 from __future__ import annotations
 
-import functools
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import hvxdsl as hx
-from hvxdsl.ops.conv.cost import Costs, Keep, Plan, Problem
-from hvxdsl.ops.conv.microkernel import GROUP, Filter
-from hvxdsl.ops.frames import (
-    FETCH_BYTES,
-    Sink,
-    Source,
-    Workspace,
-    loose_windows,
-    prefetch,
-    prefetch_frames,
-)
-from hvxdsl.ops.partition import Part, starts
+from hvxdsl.ops.conv.cost import Costs, Plan, Problem
+from hvxdsl.ops.conv.filters import Filter
+from hvxdsl.ops.conv.microkernel import GROUP
+from hvxdsl.ops.frames import Sink, Source, loose_windows
+from hvxdsl.ops.lookahead import Lookahead, Region, fetch, tiles_ahead
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
-MARGIN_BYTES = 4 * 128  # Of `Method.rows`.
+Turn = Callable[[Index], None]
 
 
 @dataclass(frozen=True)
 class Block:
-    """A span's `index`th block: `frames` outputs from frame `start`, from `vectors` of a slab's input."""
+    """`frames` outputs from frame `start`, from `vectors` of a slab's input."""
 
-    index: Index
     start: Index
     frames: hx.Scalar
     vectors: hx.Scalar
@@ -49,16 +49,11 @@ class Outputs(NamedTuple):
 
 @dataclass
 class Method(ABC):
-    """The arithmetic of one block, in the scratch of one thread."""
+    """The arithmetic of one block."""
 
     k: hx.Builder
-    workspace: Workspace
     conv: Filter
-    source: Source
     plan: Plan
-    thread: Index = field(kw_only=True, default=0)
-    # One tensor holds every thread's copy, so that any of them can renew it all.
-    scratch: dict[str, hx.Tensor] = field(init=False, default_factory=dict)
     # Where a group's outputs wait in order, if blocks do not start on a vector.
     results: hx.Tensor = field(init=False)
 
@@ -74,12 +69,17 @@ class Method(ABC):
         """Declare the scratch, with `shared`, `own` and `rows`."""
 
     @abstractmethod
-    def load(self, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part) -> None:
         """Bring some of the slab's channels into scratch."""
 
+    @property
     @abstractmethod
-    def multiply(self, block: Block, packed: hx.Tensor) -> None:
-        """Multiply the slab by one group's weights."""
+    def turns(self) -> int:
+        """How many even steps `multiply` takes."""
+
+    @abstractmethod
+    def multiply(self, block: Block, packed: hx.Tensor, turn: Turn) -> None:
+        """Multiply the slab by one group's weights, and call `turn` with the number of each step."""
 
     @abstractmethod
     def outputs(self, block: Block, group: Index) -> Iterator[Outputs]:
@@ -89,201 +89,189 @@ class Method(ABC):
         """Put the values of one `Outputs` in the order of their frames."""
         return values
 
-    def shared(self, name: str, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
+    def shared(self, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
         """Scratch for a block, which all its groups read."""
-        self.scratch[name] = self.workspace.get(name, dtype, (self.plan.blocks_at_once, *shape))
-        return self.scratch[name].at(self.thread if self.plan.shares_blocks else 0)
+        return self.k.scratch(dtype, shape, memory="vtcm" if self.plan.in_vtcm else "ddr")
 
-    def own(self, name: str, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
-        """Scratch for a group, which is each thread's own."""
-        self.scratch[name] = self.workspace.get(name, dtype, (self.k.threads, *shape))
-        return self.scratch[name].at(self.thread)
+    def own(self, dtype: hx.DType, shape: tuple[int, ...]) -> hx.Tensor:
+        """Scratch for a group."""
+        return self.k.scratch(dtype, shape, per_thread=True)
 
-    def rows(self, name: str, dtype: hx.DType, frames: int, groups: int = 1) -> hx.Tensor:
+    def rows(self, dtype: hx.DType, frames: int, groups: int = 1) -> hx.Tensor:
         """The same as a group's rows, which may be read up to two vectors beyond either end."""
         margin = 2 * LANES
-        memory = self.own(name, dtype, (groups * GROUP * frames + 2 * margin,))
+        memory = self.own(dtype, (groups * GROUP * frames + 2 * margin,))
         return memory.view((groups * GROUP, frames), offset=margin)
 
 
-def problem_of(conv: Filter, source: Source, sink: Sink, others: int = 0) -> Problem:
-    x, y = source.tensor, sink.tensor
-    has_residual = sink.residual is not None
-    others += has_residual * bytes_of(y)
-    weights = conv.out_channels * conv.in_channels * conv.taps * conv.dtype.size
-    once = bytes_of(x) + bytes_of(y) + weights + others
-    sizes = (x.dtype.size, y.dtype.size, conv.dtype.size)
-    shape = (conv.in_channels, conv.groups, conv.taps, y.shape[1], x.shape[0])
-    return Problem(*shape, *sizes, conv.packing_packets, conv.is_transposed, has_residual, others, once)
+def problem_of(conv: Filter, source: Source, sink: Sink) -> Problem:
+    input_size = ceil_div(source.tensor.shape[0], conv.in_channels) * source.tensor.dtype.size
+    shape = (conv.in_channels, conv.groups, conv.taps, sink.tensor.shape[1])
+    return Problem(*shape, input_size, conv.dtype.size, conv.packing_packets)
 
 
-def bytes_of(tensor: hx.Tensor) -> int:
-    return tensor.max_shape[0] * int(tensor.strides[0]) * tensor.dtype.size
-
-
-def convolve_in_blocks(method: Method, sink: Sink, length: hx.Scalar) -> None:
+def convolve_in_blocks(
+    k: hx.Builder,
+    method: type[Method],
+    plan: Plan,
+    conv: Filter,
+    source: Source,
+    sink: Sink,
+    length: hx.Scalar,
+) -> None:
     """Write the first `length` frames of `sink`."""
-    k, conv, plan = method.k, method.conv, method.plan
-    for run in Part.whole(conv.groups).cut(k, plan.run):
-        for start in starts(k, length, plan.span * plan.step, sink.tensor.shape[1]):
-            frames = hx.minimum(length - start, plan.span * plan.step)
-            for slab in Part.whole(conv.in_channels).cut(k, plan.slab):
-                _Passage(method, sink, run, slab, start, frames).record()
+    blocks = Part(0, (length + plan.step - 1) // plan.step, plan.blocks)
+    for share in blocks.shared(k) if plan.splits_time else [blocks]:
+        convolve(k, method, plan, conv, source, sink, share, length)
 
 
-class _Passage:
-    """One slab's passage through one run and one span, which is `frames` from `start`."""
+@hx.function
+def convolve(
+    k: hx.Builder,
+    method: type[Method],
+    plan: Plan,
+    conv: Filter,
+    source: Source,
+    sink: Sink,
+    blocks: Part,
+    length: hx.Scalar,
+) -> None:
+    _Nest(method(k, conv, plan), source, sink, blocks, length).record()
 
-    def __init__(
-        self, method: Method, sink: Sink, run: Part, slab: Part, start: Index, frames: hx.Scalar
-    ) -> None:
-        self.method, self.sink = method, sink
-        self.run, self.slab, self.start, self.frames = run, slab, start, frames
-        self.k, self.conv, self.plan = method.k, method.conv, method.plan
-        self.x, self.lead = method.source.tensor, self.conv.lead * self.conv.dilation
-        self.costs, self.residence = self.plan.costs, self.plan.residence
-        self.packed = method.workspace.get("weights", self.conv.dtype, self.plan.packed_shape)
-        self.sums = (
-            method.workspace.get("sums", hx.f32, self.plan.sums_shape) if self.plan.sums_apart else None
-        )
+
+class _Nest:
+    def __init__(self, method: Method, source: Source, sink: Sink, blocks: Part, length: hx.Scalar) -> None:
+        self.method, self.source, self.sink, self.blocks, self.length = method, source, sink, blocks, length
+        self.k, self.conv, self.plan = k, conv, plan = method.k, method.conv, method.plan
+        self.rows_each = ceil_div(source.tensor.shape[0], conv.in_channels)  # Of x, for an input channel.
+        # The first block packs the weights as their turn comes, and keeps them if there are more blocks.
+        self.is_kept = blocks.most > 1
+        places = plan.slabs * conv.groups if self.is_kept else 1
+        self.packed = k.scratch(conv.dtype, (places, conv.taps, plan.packed_row), per_thread=not self.is_kept)
+        self.sums = k.scratch(hx.f32, (conv.groups, plan.vectors, GROUP, plan.costs.width))
+        staged_shape = (2, plan.slab * self.rows_each, plan.staged_frames)
+        self.staged = k.scratch(source.tensor.dtype, staged_shape, memory="vtcm") if plan.in_vtcm else None
 
     def record(self) -> None:
-        k, plan = self.k, self.plan
-        if plan.keep is Keep.BOTH:
-            with k.when(self.start == 0):
-                self._pack()
-        elif plan.keep is not Keep.NOTHING:
-            self._pack()
-        blocks = Part(0, (self.frames + plan.step - 1) // plan.step, plan.span)
-        for each in blocks.dealt(k, 1) if plan.shares_blocks else blocks.cut(k, 1):
-            index = each.first
-            frames = hx.minimum(self.frames - index * plan.step, plan.step)
-            vectors = (frames + self.costs.overlap + self.costs.width - 1) // self.costs.width
-            self._block(Block(index, self.start + index * plan.step, frames, vectors, self.slab), each.thread)
+        k, plan, costs = self.k, self.plan, self.plan.costs
+        if self.staged is not None:
+            self._stage(self.blocks.first, 0)
+        indices: Iterable[Index] = self.blocks.each(k) if plan.blocks > 1 else [0]
+        for index in indices:
+            frames = hx.minimum(self.length - index * plan.step, plan.step)
+            vectors = (frames + costs.overlap + costs.width - 1) // costs.width
+            for slab in Part.whole(self.conv.in_channels).cut(k, plan.slab):
+                block = Block(index * plan.step, frames, vectors, slab)
+                self._load(block, index)
+                for groups in Part.whole(self.conv.groups).shared(k):
+                    with k.when((index == self.blocks.first) & (slab.first == 0)):
+                        fetch(k, self.conv.region(groups.first, slab))
+                    for group in groups.each(k):
+                        self._multiply(block, index, groups, group)
+                        self._add_up(block, group)
+        if self.staged is not None:
+            k.wait()
 
-    def _pack(self) -> None:
-        for channels in self.slab.cut(self.k, self.plan.packing_band):
-            for batch in self.run.dealt(self.k, self.residence.packing_batch):
-                self._renew(self.start, self.slab.first, self.run.first)
-                for group in batch.each(self.k):
-                    packed = self.packed.at(self._place(group))
-                    self.conv.pack(self.k, group, channels, packed, self.slab.first)
+    def _slab_at(self, first: Index) -> Part:
+        return Part(first, hx.minimum(self.conv.in_channels - first, self.plan.slab), self.plan.slab)
 
-    def _place(self, group: Index, thread: Index = 0) -> Index:
-        """Where a group's weights for this slab are packed."""
-        if self.plan.keep is Keep.NOTHING:
-            return thread
-        earlier_slabs = self.slab.first // self.plan.slab if self.plan.keep is Keep.BOTH else 0
-        return earlier_slabs * self.plan.run + group - self.run.first
+    def _after(self, index: Index, slab: Part) -> tuple[Index, Index]:
+        """The next block and the first channel of the next slab."""
+        is_last = slab.stop == self.conv.in_channels
+        return index + hx.where(is_last, 1, 0), hx.where(is_last, 0, slab.stop)
 
-    def _block(self, block: Block, thread: Index) -> None:
-        k, plan = self.k, self.plan
-        in_parts = Part.cut if plan.shares_blocks else Part.dealt
-        for band in in_parts(replace(self.slab, thread=thread), k, self.residence.band):
-            self._renew(block.start, band.first, self.run.first)
-            frames = block.frames + self.costs.reach
-            prefetch_frames(k, self.x, band.times(plan.x_rows), block.start - self.lead, frames)
-            replace(self.method, thread=band.thread).load(block, band)
-        for batch in in_parts(replace(self.run, thread=thread), k, self.residence.batch):
-            self._renew(block.start, self.slab.stop, batch.first)
-            method = replace(self.method, thread=batch.thread)
-            for group in batch.each(k):
-                packed = self.packed.at(self._place(group, batch.thread))
-                if plan.keep is Keep.NOTHING:
-                    self.conv.pack(k, group, self.slab, packed, self.slab.first)
-                elif self.residence.kept_weights < 1:
-                    _prefetch_all(k, packed)
-                method.multiply(block, packed)
-                self._add_up(method, block, group)
+    def _load(self, block: Block, index: Index) -> None:
+        k, x = self.k, self.source.tensor
+        if self.staged is not None:
+            self._stage(*self._after(index, block.slab))
+            k.wait(leave=1)
+            source = self._staged(index, block.slab.first)
+            for channels in block.slab.shared(k):
+                self.method.load(source, block, channels)
+            return
+        first, reach = block.start - self.conv.lead * self.conv.dilation, self.plan.costs.reach
+        frames = Part(first, block.frames + reach, min(self.plan.step + reach, x.shape[1]))
+        for share in block.slab.shared(k):
+            for band, _ in tiles_ahead(
+                k, share, 1, lambda band, _: Region(x, band.times(self.rows_each), frames)
+            ):
+                self.method.load(self.source, block, band)
 
-    def _add_up(self, method: Method, block: Block, group: hx.Scalar) -> None:
-        """Add a group's outputs to those of the earlier slabs, which are in the sink or in `sums`."""
+    def _staged(self, index: Index, channel: Index) -> Source:
+        """The half of the double buffer for a block and a slab."""
+        assert self.staged is not None
+        lanes = self.staged.dtype.lanes
+        first = hx.maximum(index * self.plan.step - self.conv.lead * self.conv.dilation, 0) // lanes * lanes
+        tile = self.staged.at((index * self.plan.slabs + channel // self.plan.slab) % 2)
+        return replace(self.source, tensor=tile, origin=(channel * self.rows_each, first))
+
+    def _stage(self, index: Index, channel: Index) -> None:
+        x, near = self.source.tensor.padded(), self._staged(index, channel)
+        row, column = near.origin
+        rows = hx.minimum(x.shape[0] - row, near.tensor.shape[0])
+        frames = hx.clip(x.shape[1] - column, 0, near.tensor.shape[1])
+        frames = hx.where(index < self.blocks.stop, frames, 0)
+        far = x.part(row, rows).part(hx.minimum(column, x.shape[1]), frames, axis=1)
+        self.k.copy(near.tensor.part(0, rows).part(0, frames, axis=1), far)
+
+    def _packed(self, channel: Index, group: Index) -> hx.Tensor:
+        return self.packed.at(channel // self.plan.slab * self.conv.groups + group if self.is_kept else 0)
+
+    def _multiply(self, block: Block, index: Index, groups: Part, group: hx.Scalar) -> None:
+        """Meanwhile it fetches what this group adds to, and the weights of the next."""
         k, conv, sink = self.k, self.conv, self.sink
-        write = functools.partial(self._write, method, block, group)
-        is_first = self.slab.first == 0
-        if self.plan.slabs == 1:
-            write(conv, sink)
-        elif self.sums is None:
-            with k.when(is_first):
-                write(conv, sink)
-            with k.otherwise():
-                write(replace(conv, bias=None), replace(sink, residual=sink.tensor))
+        is_last = group == groups.stop - 1
+        later = zip(self._after(index, block.slab), (index, block.slab.first), strict=True)
+        next_index, channel = (hx.where(is_last, then, now) for then, now in later)
+        next_group = hx.where(is_last, groups.first, group + 1)
+        regions, unpacked = [], conv.region(next_group, self._slab_at(channel))
+        if self.plan.slabs > 1:
+            regions.append(Region.of_all(self.sums.at(group)))
+        if sink.residual is not None:
+            frames = Part(block.start, block.frames, self.plan.step)
+            regions.append(Region(sink.residual, Part(group, 1, 1).times(GROUP), frames))
+        packed = self._packed(block.slab.first, group)
+        if self.is_kept:
+            is_new = next_index == self.blocks.first
+            either = [(is_new, unpacked), (~is_new, Region.of_all(self._packed(channel, next_group)))]
+            ahead = Lookahead(k, self.method.turns, regions, either)
         else:
-            with k.when(self.slab.stop == conv.in_channels):
-                write(conv, sink)
-            with k.otherwise():
-                for each in method.outputs(block, group):
-                    sums = self._sums_for(self.sums, block, group, each)
-                    for j, value in enumerate(each.values):
-                        sums.vector[j * LANES] = value + hx.where(is_first, 0.0, sums.vector[j * LANES])
+            ahead = Lookahead(k, self.method.turns, [*regions, unpacked])
+        with k.when(index == self.blocks.first if self.is_kept else True):
+            conv.pack(k, group, block.slab, packed)
+        self.method.multiply(block, packed, ahead.turn)
 
-    def _sums_for(self, sums: hx.Tensor, block: Block, group: hx.Scalar, each: Outputs) -> hx.Tensor:
-        row = (group - self.run.first) * GROUP + each.row
-        return sums.at(block.index * self.plan.vectors + each.vector, row)
+    def _add_up(self, block: Block, group: hx.Scalar) -> None:
+        k = self.k
+        if self.plan.slabs == 1:
+            self._write(block, group)
+            return
+        with k.when(block.slab.stop == self.conv.in_channels):
+            self._write(block, group)
+        with k.otherwise():
+            for each in self.method.outputs(block, group):
+                sums = self.sums.at(group, each.vector, each.row)
+                for j, value in enumerate(each.values):
+                    sums.vector[j * LANES] = value + hx.where(
+                        block.slab.first == 0, 0.0, sums.vector[j * LANES]
+                    )
 
-    def _write(self, method: Method, block: Block, group: hx.Scalar, conv: Filter, sink: Sink) -> None:
-        k, width, lanes = self.k, self.costs.width, sink.tensor.dtype.lanes
-        is_aligned = self.costs.overlap == 0 and width % lanes == 0
+    def _write(self, block: Block, group: hx.Scalar) -> None:
+        k, method, sink, costs = self.k, self.method, self.sink, self.plan.costs
+        lanes = sink.tensor.dtype.lanes
+        is_aligned = costs.overlap == 0 and costs.width % lanes == 0
         for each in method.outputs(block, group):
             values = each.values
-            if self.sums is not None:
-                sums = self._sums_for(self.sums, block, group, each)
+            if self.plan.slabs > 1:
+                sums = self.sums.at(group, each.vector, each.row)
                 values = [value + sums.vector[j * LANES] for j, value in enumerate(values)]
-            values = method.in_order(conv.biased(each.channel, values))
+            values = method.in_order(self.conv.biased(each.channel, values))
             if is_aligned:
-                sink.write(k, each.channel, block.start + each.vector * width, values)
+                sink.write(k, each.channel, block.start + each.vector * costs.width, values)
             else:
                 for j, value in enumerate(values):
-                    method.results.vector[each.row, each.vector * width + j * LANES] = value
+                    method.results.vector[each.row, each.vector * costs.width + j * LANES] = value
         if not is_aligned:
             for t, store in sink.covering(k, block.start, block.frames):
-                for row, o in conv.channels_of(k, group):
+                for row, o in self.conv.channels_of(k, group):
                     store(o, loose_windows(method.results, row, t, lanes // LANES))
-
-    def _renew(self, start: Index, channel: Index, group: Index) -> None:
-        """Prefetch all that should stay, so that the oldest lines in the cache are those that have passed.
-
-        The block at `start` has got as far as this input channel and this group.
-        """
-        k, plan = self.k, self.plan
-        if not self.residence.renews:
-            return
-        for tensor in self.method.scratch.values():
-            _prefetch_all(k, tensor)
-        held, size = self.packed.shape[0], math.prod(self.packed.shape[1:])
-        kept = int(size * self.residence.kept_weights)
-        if kept == size:
-            _prefetch_all(k, self.packed)
-        elif kept >= self.packed.dtype.lanes:
-            prefetch(k, self.packed.view((held, size)), 0, 0, kept - kept % self.packed.dtype.lanes, held)
-        if plan.keeps_sums:
-            if self.sums is None:
-                prefetch_frames(k, self.sink.tensor, self.run.times(GROUP), self.start, self.frames)
-            else:
-                _prefetch_all(k, self.sums)
-            if (mask := self.method.source.extent.mask) is not None:
-                prefetch_frames(k, mask.view((1, *mask.shape)), Part.whole(1), self.start, self.frames)
-        if self.residence.keeps_edges:
-            self._renew_edges(start, channel, group)
-
-    def _renew_edges(self, start: Index, channel: Index, group: Index) -> None:
-        """The rows that are done share a line with the next block, and the others with the last."""
-        k, plan, x = self.k, self.plan, self.x
-        edges = (start + plan.step, start)
-        is_last = self.slab.stop == self.conv.in_channels
-        channels = self.slab
-        if plan.keep is Keep.BOTH:
-            channels, group = Part.whole(self.conv.in_channels), hx.where(is_last, group, self.run.first)
-        if plan.edge_lines:
-            for part, edge in zip(channels.split(channel), edges, strict=True):
-                line = (edge - self.lead) // x.dtype.lanes * x.dtype.lanes
-                prefetch_frames(k, x, part.times(plan.x_rows), line, plan.edge_lines * x.dtype.lanes)
-        if plan.step % self.sink.tensor.dtype.lanes:
-            with k.when(is_last if plan.keep is Keep.SUMS else True):
-                for part, edge in zip(self.run.split(group), edges, strict=True):
-                    prefetch_frames(k, self.sink.tensor, part.times(GROUP), edge, 1)
-
-
-def _prefetch_all(k: hx.Builder, tensor: hx.Tensor) -> None:
-    size, rows = bytes_of(tensor) // tensor.dtype.size, ceil_div(bytes_of(tensor), FETCH_BYTES)
-    k.prefetch(tensor.view((rows, size // rows)), 0, 0, count=size // rows, rows=rows)

@@ -10,11 +10,11 @@ from hvxdsl.ops.frames import (
     Source,
     as_f32,
     as_type,
-    bands,
-    prefetch_frames,
     raw_windows,
     row_vector,
 )
+from hvxdsl.ops.lookahead import Region, tiles_ahead
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index
 
 # More than this are moved an element at a time, since their vectors would not fit the registers or the stack.
@@ -24,13 +24,19 @@ PERMUTED_PHASES = 16
 Frames = list[hx.Vector]
 
 
+@hx.function
 def split(k: hx.Builder, source: Source, target: hx.Tensor, phases: int, pitch: hx.Scalar) -> None:
     """Lay each row's phases end to end, `pitch` apart. The target needs a vector to spare."""
     lanes = target.dtype.lanes
-    for band in bands(k, target.shape[0], lines=4 * phases):
-        # A phase's last vector runs into the next phase, whose first is therefore written later.
-        for q in k.range((pitch - 1) // lanes * lanes, -1, -lanes, peel=False):
-            prefetch_frames(k, source.tensor, band, (q - lanes) * phases, lanes * phases)
+    steps = (pitch + lanes - 1) // lanes
+
+    def frames_of(band: Part, step: Index) -> Region:
+        return Region(source.tensor, band, Part(steps - 1 - step, 1, 1).times(lanes * phases))
+
+    for share in Part.whole(target.shape[0]).shared(k):
+        for band, step in tiles_ahead(k, share, steps, frames_of):
+            # A phase's last vector runs into the next phase, whose first is therefore written later.
+            q = (steps - 1 - step) * lanes
             for i in band.each(k):
 
                 def read(j: Index, i: Index = i, q: Index = q) -> Frames:
@@ -42,13 +48,19 @@ def split(k: hx.Builder, source: Source, target: hx.Tensor, phases: int, pitch: 
                     target.unaligned[i, p * pitch + q] = as_type(values, target.dtype)
 
 
+@hx.function
 def merge(k: hx.Builder, rows: hx.Tensor, sink: Sink, phases: int, pitch: hx.Scalar, length: Index) -> None:
     """The inverse of `split`, for the sink's first `length` frames."""
     lanes = rows.dtype.lanes
-    for band in bands(k, rows.shape[0], lines=5 * phases):
-        for q in k.range(0, (length + phases - 1) // phases, lanes, peel=False):
-            for p in k.range(phases):
-                prefetch_frames(k, rows, band, p * pitch + hx.minimum(q + lanes, pitch - lanes), lanes)
+    steps, width = (length + phases * lanes - 1) // (phases * lanes), (phases + 1) * lanes
+
+    def frames_of(band: Part, step: Index) -> Region:
+        """One request cannot reach every phase, so each has its turn, and fetches until its next."""
+        return Region(rows, band, Part(step % phases * pitch + step * lanes, width, width))
+
+    for share in Part.whole(rows.shape[0]).shared(k):
+        for band, step in tiles_ahead(k, share, steps, frames_of):
+            q = step * lanes
             for o in band.each(k):
 
                 def read(p: Index, o: Index = o, q: Index = q) -> Frames:

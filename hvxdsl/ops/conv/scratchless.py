@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import hvxdsl as hx
 from hvxdsl.ops.frames import Sink, row_vector
+from hvxdsl.ops.lookahead import Region, fetch
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES
 
 TILE_CHANNELS, TILE_VECTORS = 4, 3
 
 
+@hx.function
 def convolve_without_scratch(
     k: hx.Builder, source: hx.Tensor, sink: Sink, w: hx.Tensor, bias: hx.Tensor, length: hx.Scalar
 ) -> None:
@@ -25,6 +28,11 @@ def convolve_without_scratch(
             for j in (-1, vectors)
         ]
         for o in k.range(0, w.shape[2], TILE_CHANNELS):
+            # As many inputs as outputs, so the next tile's arrive during this one.
+            channels, frames = Part(o, TILE_CHANNELS, TILE_CHANNELS), vectors * LANES
+            fetch(k, Region(source, channels, Part(t + frames + LANES, frames, frames)))
+            if sink.residual is not None:
+                fetch(k, Region(sink.residual, channels, Part(t, frames, frames)))
             sums = [[k.var(hx.f32, bias[o + c]) for _ in range(vectors)] for c in range(TILE_CHANNELS)]
             for i in k.range(w.shape[1]):
                 left, right = (

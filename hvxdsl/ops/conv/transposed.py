@@ -6,20 +6,81 @@ inputs q, q - 1... So each of the `stride` phases is a short ordinary convolutio
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import hvxdsl as hx
+from hvxdsl.ops.conv.filters import Filter, as_matrix
 from hvxdsl.ops.conv.methods import Convolver
-from hvxdsl.ops.conv.microkernel import GROUP, Filter
-from hvxdsl.ops.conv.nest import bytes_of
+from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, write_interleaved
-from hvxdsl.ops.frames import Extent, Sink, Source, bands, prefetch_frames
-from hvxdsl.ops.partition import Part, stretches
+from hvxdsl.ops.frames import Extent, Sink, Source
+from hvxdsl.ops.lookahead import Region, fetch, step_of, tiles_ahead
+from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div, interleave_by_permutes
 
 _UNROLLED_TAPS, _TWO_VECTOR_TAPS = 32, 4
+
+
+@dataclass(frozen=True)
+class _Phases(Filter):
+    """Each output row is one phase of an output channel."""
+
+    @property
+    def stride(self) -> int:
+        return self.out_channels // self.w.max_shape[1]
+
+    def weight(self, o: Index, i: Index, tap: Index) -> hx.Scalar:
+        stride, taps = self.stride, self.w.shape[2]
+        channel, own_tap = o // stride, o % stride + (self.taps - 1 - tap) * stride
+        if taps % stride == 0:
+            return self.w[i, channel, own_tap]
+        value: hx.Scalar = hx.where(own_tap < taps, self.w[i, channel, hx.minimum(own_tap, taps - 1)], 0.0)
+        return value
+
+    def region(self, group: Index, channels: Part) -> Region:
+        first, last = (row // self.stride for row in (group * GROUP, group * GROUP + GROUP - 1))
+        outputs = Part(first, last + 1 - first, ceil_div(GROUP - 1, self.stride) + 1)
+        return Region(as_matrix(self.w), channels, outputs.times(self.w.shape[2]))
+
+    def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
+        return [value + self.b[o // self.stride] for value in values]
+
+
+class _Taps(Filter):
+    """Each output row is one tap's product for an output channel, without the bias."""
+
+    def weight(self, o: Index, i: Index, tap: Index) -> hx.Scalar:
+        return as_matrix(self.w)[i, o]
+
+    def region(self, group: Index, channels: Part) -> Region:
+        return Region(as_matrix(self.w), channels, Part(group, 1, 1).times(GROUP))
+
+    def biased(self, o: Index, values: list[hx.Vector]) -> list[hx.Vector]:
+        return values
+
+
+class _TapsInWholeGroups(_Taps):
+    packing_packets = 1 / 8
+
+    def pack(self, k: hx.Builder, group: Index, channels: Part, packed: hx.Tensor) -> None:
+        """An input channel's weights for a group are a quarter of one vector, so four channels fill one."""
+        matrix = self.w.view((self.in_channels * self.out_channels,))
+        each, (whole, skew) = LANES // GROUP, divmod(self.out_channels, LANES)
+        for vector in k.range((channels.count + each - 1) // each, peel=False):
+            together = k.splat(hx.f32, 0.0)
+            for quarter in reversed(range(each)):
+                i = channels.first + vector * each + quarter
+                if self.in_channels % each:
+                    i = hx.minimum(i, self.in_channels - 1)
+                # Rows of whole vectors have no skew, and then the loop never changes this.
+                column = i * skew + group * GROUP
+                weights = matrix.vector[(i * whole + column // LANES) * LANES]
+                weights = hx.rotate_lanes(weights, column - quarter * GROUP)
+                together = hx.where(k.valid(0, (quarter + 1) * GROUP), weights, together)
+            packed.vector[0, vector * LANES] = together
 
 
 @dataclass(frozen=True)
@@ -48,18 +109,9 @@ class Dense:
             self._by_phases(of_phases, columns)
 
     def _of_phases(self) -> Filter:
-        w, stride, (in_channels, out_channels, taps) = self.w, self.stride, self.w.shape
-        phase_taps = ceil_div(taps, stride)
-
-        def weight(row: Index, i: Index, phase_tap: Index) -> hx.Scalar:
-            o, tap = row // stride, row % stride + (phase_taps - 1 - phase_tap) * stride
-            if taps % stride == 0:
-                return w[i, o, tap]
-            value: hx.Scalar = hx.where(tap < taps, w[i, o, hx.minimum(tap, taps - 1)], 0.0)
-            return value
-
-        shape = (out_channels * stride, in_channels, phase_taps, phase_taps - 1, 1)
-        return Filter(*shape, weight, bias=lambda row: self.b[row // stride], is_transposed=True)
+        in_channels, out_channels, taps = self.w.shape
+        phase_taps = ceil_div(taps, self.stride)
+        return _Phases(self.w, self.b, out_channels * self.stride, in_channels, phase_taps, phase_taps - 1)
 
     def _by_phases(self, conv: Filter, columns: int) -> None:
         """Each row is one phase of an output channel, before the padding is cut off."""
@@ -73,9 +125,7 @@ class Dense:
 
     def _of_taps(self) -> Filter:
         in_channels, rows = self.w.shape[0], math.prod(self.w.shape[1:])
-        flat = self.w.view((in_channels * rows,))
-        shape, matrix = (rows, in_channels, 1, 0, 1), None if rows % GROUP else flat
-        return Filter(*shape, lambda row, i, _: flat[i * rows + row], None, is_transposed=True, matrix=matrix)
+        return (_Taps if rows % GROUP else _TapsInWholeGroups)(self.w, self.b, rows, in_channels, 1, 0)
 
     def _by_taps(self, conv: Filter) -> None:
         """Each row is one tap's product, and a phase adds up its own.
@@ -96,16 +146,19 @@ class Dense:
 
     def _convolved(self, conv: Filter, capacity: int, length: hx.Scalar) -> hx.Tensor:
         rows = self.convolve.k.scratch(hx.f32, (conv.out_channels, capacity))
-        self.convolve(conv, self.source, Sink(rows), length, others=2 * bytes_of(rows))
+        self.convolve(conv, self.source, Sink(rows), length)
         return rows
 
     def _interleave(self, rows: hx.Tensor, phase: Callable[[Index, Index, Index], hx.Vector]) -> None:
         """`phase(o, p, q)` is output channel o's frames p + stride * q, p + stride * (q + 1)..."""
         k, stride, out_channels = self.convolve.k, self.stride, self.w.shape[1]
         rows_each = rows.shape[0] // out_channels
-        for band in bands(k, out_channels, lines=4 * rows_each + stride):
-            for q in k.range(0, (self.length + stride - 1) // stride, LANES, peel=False):
-                prefetch_frames(k, rows, band.times(rows_each), q + LANES, LANES)
+        steps = (self.length + stride * LANES - 1) // (stride * LANES)
+        for share in Part.whole(out_channels).shared(k):
+            for band, step in tiles_ahead(
+                k, share, steps, lambda band, step: step_of(rows, band.times(rows_each), step, LANES, LANES)
+            ):
+                q = step * LANES
                 for o in band.each(k):
 
                     def read(p: Index, o: Index = o, q: Index = q) -> list[hx.Vector]:
@@ -132,13 +185,24 @@ def grouped(
     widest = 2 if max(stride, taps) <= _TWO_VECTOR_TAPS else 1
     vectors = (length + stride * LANES - 1) // (stride * LANES)
     most = ceil_div(sink.tensor.shape[1], stride * LANES)
-    lines = min(widest, most) * (stride + ceil_div(4 * group_inputs, group_outputs))
-    for band in bands(k, out_channels, lines):
+    # The first vector, the number of steps, and the vectors in each.
+    passes: list[tuple[Index, Index, int]] = [(0, 1, most)]
+    if most > widest:
+        passes = [(0, vectors // widest, widest), *[(vectors // 2 * 2, vectors % 2, 1)] * (widest - 1)]
+
+    def inputs_of(start: Index, width: int, band: Part, step: Index) -> Region:
         first, last = (o // group_outputs for o in (band.first, band.stop - 1))
-        inputs = Part(first, last + 1 - first, band.most).times(group_inputs)
-        for vector, width in [(0, most)] if most <= widest else stretches(k, vectors, widest):
-            q = vector * LANES
-            prefetch_frames(k, source.tensor, inputs, q + width * LANES, width * LANES)
+        rows = Part(first, last + 1 - first, band.most).times(group_inputs)
+        return step_of(source.tensor, rows, step, width * LANES, LANES * (most > widest), start * LANES)
+
+    def tiles(share: Part) -> Iterator[tuple[Part, Index, int]]:
+        fetch(k, Region.of_all(w), Region.of_all(b))
+        for start, steps, width in passes:
+            for band, step in tiles_ahead(k, share, steps, functools.partial(inputs_of, start, width)):
+                yield band, (start + step * width) * LANES, width
+
+    for share in Part.whole(out_channels).shared(k):
+        for band, q, width in tiles(share):
             for o in band.each(k):
                 sums = [[k.var(hx.f32, b[o]) for _ in range(stride)] for _ in range(width)]
                 for member in k.range(group_inputs) if group_inputs > 1 else [0]:

@@ -17,10 +17,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 import hvxdsl as hx
-from hvxdsl.ops.conv.cost import LINE, Costs
-from hvxdsl.ops.conv.microkernel import GROUP, Filter, Sums, tiles
-from hvxdsl.ops.conv.nest import MARGIN_BYTES, Block, Method, Outputs
-from hvxdsl.ops.frames import as_f32
+from hvxdsl.ops.conv.cost import Costs
+from hvxdsl.ops.conv.filters import Filter
+from hvxdsl.ops.conv.microkernel import GROUP, Sums, tiles
+from hvxdsl.ops.conv.nest import Block, Method, Outputs, Turn
+from hvxdsl.ops.frames import Source, as_f32
+from hvxdsl.ops.lookahead import LINE
 from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
 
@@ -90,9 +92,7 @@ class Winograd(Method):
             overlap=overlap,
             reach=overlap + piece_taps - 1,
             input_bytes=points * LINE,
-            weight_bytes=2 * pieces * GROUP * 4,
             sum_bytes=(points + (OUTPUTS if overlap else 0)) * GROUP * LINE,
-            margin_bytes=MARGIN_BYTES if overlap else 0,
             load_packets=8 * piece_taps,
             weight_packets=conv.taps * (1.3 if conv.dtype == hx.f32 else 3),
             multiply_packets=products * GROUP,
@@ -105,29 +105,34 @@ class Winograd(Method):
         plan, (pieces, piece_taps) = self.plan, _pieces(self.conv)
         self._transforms = Transforms.for_taps(piece_taps)
         points, tiles_wide = len(self._transforms.inputs), plan.vectors * LANES
-        self._inputs = self.shared("inputs", hx.f32, (points, plan.slab, tiles_wide))
-        self._weights = self.own("transformed", hx.f32, (2, pieces, plan.packed_shape[2]))
-        self._products = self.own("products", hx.f32, (points, GROUP, tiles_wide))
+        self._inputs = self.shared(hx.f32, (points, plan.slab, tiles_wide))
+        self._weights = self.own(hx.f32, (2, pieces, plan.packed_row))
+        self._products = self.own(hx.f32, (points, GROUP, tiles_wide))
         if pieces > 1:
-            self.results = self.rows("results", hx.f32, plan.vectors * SPAN)
+            self.results = self.rows(hx.f32, plan.vectors * SPAN)
 
-    def load(self, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part) -> None:
         k, beyond = self.k, len(self._transforms.inputs) - OUTPUTS
         for vector in k.range(block.vectors, peel=False):
             t = block.start - self.conv.lead + vector * SPAN
             for i in channels.each(k):
-                *whole, after = self.source.read(k, i, t, OUTPUTS + 1, LANES - beyond)
+                *whole, after = source.read(k, i, t, OUTPUTS + 1, LANES - beyond)
                 x = hx.deinterleave_all(whole)
                 x += [hx.shift_lanes(x[j], hx.rotate_lanes(after, j), 1) for j in range(beyond)]
                 for point, value in enumerate(apply(self._transforms.inputs, x)):
                     self._inputs.vector[point, i - block.slab.first, vector * LANES] = value
 
-    def multiply(self, block: Block, packed: hx.Tensor) -> None:
+    @property
+    def turns(self) -> int:
+        return len(self._transforms.weights) - 1
+
+    def multiply(self, block: Block, packed: hx.Tensor, turn: Turn) -> None:
         k, (pieces, piece_taps) = self.k, _pieces(self.conv)
         points = len(self._transforms.weights)
         # A piece's value at infinity is its last tap, which a short one lacks.
         full_pieces = self.conv.taps // piece_taps
         for point in k.range(points - (full_pieces < pieces), peel=False):
+            turn(point)
             # Transformed weights are nearly twice the size, so they are made on the spot, in pairs of points.
             for first in range(0, points - (full_pieces < pieces), 2):
                 with k.when(point == first):
