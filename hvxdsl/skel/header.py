@@ -21,6 +21,7 @@ from hvxdsl.skel import abi
 # C has no portable half type, so f16 travels as its bits.
 _C_TYPES = {"f32": "float", "f16": "uint16_t"}
 _C_FUNCTIONS = {"//": "hvxdsl_div", "%": "hvxdsl_mod", "minimum": "hvxdsl_min", "maximum": "hvxdsl_max"}
+_TAKEN_NAMES = ("remote_handle", "remote_handle64", "hvxdsl")
 
 
 def plain_function_name(signature: Signature) -> str:
@@ -34,6 +35,8 @@ def write_header(signature: Signature, *, is_program: bool) -> str:
 
 def _lines(signature: Signature, is_program: bool) -> Iterator[str]:
     name, prefix = signature.name, signature.name.upper()
+    if name in _TAKEN_NAMES:
+        raise HvxError(f"the header's {name}_open is already taken: choose another with --name")
     is_alone = [method.name for method in signature.methods] == [name]
     calls = [_Call(signature, method, is_alone) for method in signature.methods]
     if len({call.prefix for call in calls}) < len(calls):

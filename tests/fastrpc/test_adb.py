@@ -13,6 +13,7 @@ from hvxdsl.fastrpc import native
 from tests.cli.running import hvx, refusal
 from tests.oracles import tool
 from tests.skel.bodies import doubling, ramp, twice
+from tests.skel.meter import check_two_handles, meter
 
 RUN = ["run", "k.so", "in.npz", "-o", "out.npz", "--device"]
 NDK_VARIABLES = [
@@ -153,3 +154,23 @@ def test_the_ndks_oldest_compiler_builds_a_runner_that_works_on_aarch64(phone, m
     )
     hvx(*RUN, "adb")
     assert np.array_equal(np.load("out.npz")["y"], 2 * ramp())
+
+
+def test_a_session_keeps_its_handle_and_sends_its_weights_once(phone):
+    library = meter(threads=2)
+    check_two_handles(lambda: hx.load(library, "adb"))
+    assert (phone / "log").read_text().count("/weights\n") == 3
+
+
+def test_a_library_that_is_too_new_for_the_chip_is_not_opened(phone, monkeypatch, capfd):
+    monkeypatch.setenv("HVXDSL_SHIM_ARCH", "69")
+    (phone / "before").write_text('case "$*" in push*.so) exit 0 ;; esac')
+    assert "built for v73, but the device's DSP is v69" in hvx(*RUN, "adb", status=1).stderr
+    assert "search path" not in capfd.readouterr().err
+
+
+def test_a_failed_open_shows_what_logcat_says(phone):
+    log = "I wifi: on\\nE adsprpc: dlopen failed: undefined symbol frob\\n"
+    (phone / "before").write_text(f'case "$*" in push*.so) exit 0 ;; logcat*) printf "{log}"; exit 0 ;; esac')
+    printed = hvx(*RUN, "adb", status=1).stderr
+    assert "undefined symbol frob" in printed and "wifi" not in printed

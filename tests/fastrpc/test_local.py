@@ -63,6 +63,27 @@ def test_a_machine_without_the_host_library_gets_advice(tmp_path, monkeypatch):
     assert "use --device sim or adb" in refusal("run", "k.so", "in.npz", "-o", "out.npz", "--device", "local")
 
 
+PROGRAM_SESSION = """
+import pytest
+import hvxdsl as hx
+from tests.skel.bodies import doubling, ramp
+from tests.skel.meter import check_two_handles, meter
+
+library = meter(threads=2)
+with hx.load(doubling(), "local") as stateless, hx.load(library, "local") as bystander:
+    check_two_handles(lambda: hx.load(library, "local"))
+    assert (stateless(x=ramp())["y"] == 2 * ramp()).all()
+    with pytest.raises(hx.HvxError, match="died"):
+        bystander["read"]()
+with pytest.raises(hx.HvxError, match="built for v75, but the device's DSP is v73"):
+    hx.load(meter(target="v75"), "local")
+"""
+
+
+def test_programs_keep_their_handles_until_the_process_dies(shim_environment):
+    subprocess.run([sys.executable, "-c", PROGRAM_SESSION], cwd=ROOT, env=shim_environment, check=True)
+
+
 FOREIGN_SESSION = """
 import sys
 import numpy as np

@@ -7,8 +7,10 @@ import pytest
 
 import hvxdsl as hx
 from hvxdsl.elf.signature import Method, TensorSpec, Variant
-from hvxdsl.fastrpc import Buffer
+from hvxdsl.fastrpc import Buffer, StatusError
 from hvxdsl.fastrpc.marshal import marshal
+from hvxdsl.fastrpc.simulated import Skel
+from hvxdsl.skel import abi
 from tests.skel.bodies import doubling, ramp
 
 INPUTS = (
@@ -147,3 +149,27 @@ def test_a_write_to_either_guard_shows(place):
 def test_an_unknown_device_is_refused(device):
     with pytest.raises(hx.HvxError, match="use sim, local, adb or adb:SERIAL"):
         hx.load(doubling(), device)
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"),
+    [
+        (39, "process died"),
+        (104, "open the library again"),
+        (0x72, "unsigned code"),
+        (0x4E, "permission"),
+        (0x80000402, "memory"),
+    ],
+)
+def test_a_devices_status_says_what_to_do(status, advice):
+    assert advice in str(StatusError("k", status))
+    assert abi.is_fatal(status) == (status in (39, 104))
+
+
+def test_options_reach_the_uri_and_stay_text(monkeypatch):
+    uris, opened = [], Skel.open
+    monkeypatch.setattr(Skel, "open", lambda skel, entry, uri: uris.append(uri) or opened(skel, entry, uri))
+    hx.load(doubling(), uri_options={"_idlver": "1.2.3"}).close()
+    assert uris[0].endswith("&_modver=1.0&_idlver=1.2.3&_dom=cdsp")
+    with pytest.raises(hx.HvxError, match="uri_options"):
+        hx.load(doubling(), uri_options={"a": "1&_dom=adsp"})
