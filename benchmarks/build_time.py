@@ -93,6 +93,7 @@ def scaling(kernel: hx.Kernel, size: int) -> bool:
 
 
 def main() -> int:
+    os.environ["HVXDSL_CACHE"] = ""
     passed = [against_clang()]
     print("| Kernel | Size | Time | At ten times the size | Ratio |\n|---|---|---|---|---|")
     passed += [scaling(many_loops, 4), scaling(long_loop, 20), scaling(straight_line, 100)]

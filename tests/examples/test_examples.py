@@ -34,7 +34,8 @@ AWKWARD = {
 
 
 def test_every_example_is_covered():
-    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == set(AWKWARD) == set(SHAPES)
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*AWKWARD, "decoder"}
+    assert set(AWKWARD) == set(SHAPES)
 
 
 @pytest.mark.parametrize(

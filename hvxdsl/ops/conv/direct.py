@@ -52,9 +52,9 @@ class Direct(Method):
     def partial_frames(self) -> int:
         return (self.plan.vectors + _vectors_beyond(self.conv)) * LANES
 
-    def load(self, source: Source, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part, vectors: Part) -> None:
         k, first = self.k, block.start - self.conv.lead * self.conv.dilation
-        for t in k.range(0, block.vectors * LANES, LANES, peel=False):
+        for t in k.range(vectors.first * LANES, vectors.stop * LANES, LANES, peel=False):
             for i in channels.each(k):
                 (self._inputs.vector[i - block.slab.first, t],) = source.read(k, i, first + t, 1)
 

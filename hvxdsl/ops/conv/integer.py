@@ -94,9 +94,9 @@ class _Integer(Direct):
         self.results = self.rows(hx.i32, self.partial_frames, self._chunks)
         self._coarse = self.rows(hx.i32, self.partial_frames, self._chunks)
 
-    def load(self, source: Source, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part, vectors: Part) -> None:
         k, x_rows, first = self.k, self.conv.w.shape[1], block.start - self.conv.lead * self.conv.dilation
-        for t in k.range(0, block.vectors * LANES, 2 * LANES, peel=False):
+        for t in k.range(vectors.first * LANES, vectors.stop * LANES, 2 * LANES, peel=False):
             unused = hx.maximum(t + 2 * LANES - block.vectors * LANES, 0)
             for pair in channels.each(k):
                 rows = [2 * pair, 2 * pair + 1]

@@ -21,9 +21,12 @@ from hvxdsl.ops.conv.cost import Costs, Plan, Problem
 from hvxdsl.ops.conv.filters import Filter
 from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.frames import Sink, Source, loose_windows
-from hvxdsl.ops.lookahead import Lookahead, Region, fetch, tiles_ahead
+from hvxdsl.ops.lookahead import Lookahead, Region, fetch, step_of, tiles_ahead
 from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
+
+# The frames of a row that are fetched together.
+LOADED_FRAMES = 128
 
 Turn = Callable[[Index], None]
 
@@ -69,8 +72,8 @@ class Method(ABC):
         """Declare the scratch, with `shared`, `own` and `rows`."""
 
     @abstractmethod
-    def load(self, source: Source, block: Block, channels: Part) -> None:
-        """Bring some of the slab's channels into scratch."""
+    def load(self, source: Source, block: Block, channels: Part, vectors: Part) -> None:
+        """Bring some of the block's vectors, of some of the slab's channels, into scratch."""
 
     @property
     @abstractmethod
@@ -181,21 +184,30 @@ class _Nest:
         return index + hx.where(is_last, 1, 0), hx.where(is_last, 0, slab.stop)
 
     def _load(self, block: Block, index: Index) -> None:
-        k, x = self.k, self.source.tensor
+        k, x, costs = self.k, self.source.tensor, self.plan.costs
+        vectors = Part(0, block.vectors, self.plan.vectors)
         if self.staged is not None:
             self._stage(*self._after(index, block.slab))
             k.wait(leave=1)
             source = self._staged(index, block.slab.first)
             for channels in block.slab.shared(k):
-                self.method.load(source, block, channels)
+                self.method.load(source, block, channels, vectors)
             return
-        first, reach = block.start - self.conv.lead * self.conv.dilation, self.plan.costs.reach
-        frames = Part(first, block.frames + reach, min(self.plan.step + reach, x.shape[1]))
+        first, each = (
+            block.start - self.conv.lead * self.conv.dilation,
+            min(LOADED_FRAMES // costs.width, vectors.most),
+        )
+        steps = 1 if each == vectors.most else (block.vectors + each - 1) // each
+
+        def frames_of(band: Part, step: Index) -> Region:
+            return step_of(
+                x, band.times(self.rows_each), step, each * costs.width, costs.reach - costs.overlap, first
+            )
+
         for share in block.slab.shared(k):
-            for band, _ in tiles_ahead(
-                k, share, 1, lambda band, _: Region(x, band.times(self.rows_each), frames)
-            ):
-                self.method.load(self.source, block, band)
+            for band, step in tiles_ahead(k, share, steps, frames_of):
+                count = 1 if each == 1 else hx.minimum(block.vectors - step * each, each)
+                self.method.load(self.source, block, band, Part(step * each, count, each))
 
     def _staged(self, index: Index, channel: Index) -> Source:
         """The half of the double buffer for a block and a slab."""

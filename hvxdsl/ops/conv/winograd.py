@@ -111,9 +111,9 @@ class Winograd(Method):
         if pieces > 1:
             self.results = self.rows(hx.f32, plan.vectors * SPAN)
 
-    def load(self, source: Source, block: Block, channels: Part) -> None:
+    def load(self, source: Source, block: Block, channels: Part, vectors: Part) -> None:
         k, beyond = self.k, len(self._transforms.inputs) - OUTPUTS
-        for vector in k.range(block.vectors, peel=False):
+        for vector in vectors.each(k):
             t = block.start - self.conv.lead + vector * SPAN
             for i in channels.each(k):
                 *whole, after = source.read(k, i, t, OUTPUTS + 1, LANES - beyond)
