@@ -1,8 +1,7 @@
-"""The Kokoro kernels against C intrinsics at clang's best setting: modelled cycles and cache misses.
+"""The Kokoro kernels against C intrinsics at clang's best setting, in modelled cycles with memory charged.
 
 Run it with `python -m benchmarks.kokoro [WORD...]`; words pick the rows that contain them. One thread unless
-stated, all frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio
-of cycles or of traffic.
+stated, all frames valid, both outputs checked. It exits with 1 if a kernel misses its required ratio.
 """
 
 from __future__ import annotations
@@ -16,15 +15,12 @@ from typing import Any
 import numpy as np
 
 import hvxdsl as hx
-from benchmarks.kokoro_baselines import PEERS, compile_peer, peer_of, run_peer
+from benchmarks.kokoro_baselines import compile_peer, peer_of, run_peer
 from hvxdsl.kernels import SHIPPED
 from hvxdsl.kernels.references import Array
 from hvxdsl.lang.parameters import spell
-from hvxdsl.sim import Machine
 from hvxdsl.verification import generate_inputs
 from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
-
-MOST_TRAFFIC = 2.0
 
 
 @dataclass
@@ -32,8 +28,6 @@ class Case:
     kernel: str
     shape: dict[str, Any] = field(default_factory=dict)
     required: float | None = None
-    # Tensors of the output's size that one pass writes and the next reads.
-    between: int = 0
 
     def __str__(self) -> str:
         return " ".join([self.kernel, *(f"{name}={spell(value)}" for name, value in self.shape.items())])
@@ -41,40 +35,36 @@ class Case:
 
 WIDE = {"in_channels": 256, "out_channels": 256, "frames": 1280}
 UPSAMPLE_10 = {"in_channels": 512, "out_channels": 256, "frames": 112, "taps": 20, "stride": 10, "padding": 5}
-DEPTHWISE = {"in_channels": 1090, "out_channels": 1090, "groups": 1090, "frames": 56, "taps": 3, "stride": 2}
+DEPTHWISE = {"in_channels": 1090, "out_channels": 1090, "groups": 1090, "frames": 56}
+DEPTHWISE |= {"taps": 3, "stride": 2, "padding": 1, "output_padding": 1}
 CASES = [
     Case("adain_snake", required=1.3),
-    Case("r0sub0", required=1.9, between=3),
+    Case("r0sub0", required=2.2),
     Case("conv1d", {"dilation": 1}, 1.15),
-    Case("conv1d", {"dilation": 3}, 1.15, between=2),
-    Case("conv1d", {"taps": 7, "dilation": 3}, 1.15, between=2),
-    Case("conv1d", {"taps": 11, "dilation": 5}, 1.15, between=2),
-    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}, 1.15, between=2),
+    Case("conv1d", {"dilation": 3}, 1.15),
+    Case("conv1d", {"taps": 7, "dilation": 3}, 1.15),
+    Case("conv1d", {"taps": 11, "dilation": 5}, 1.15),
+    Case("conv1d", {"taps": 11, "dilation": 5, "method": "phases"}, 1.15),
     Case("conv1d", {"dilation": 3, "method": "direct"}),
     Case("conv1d", {"taps": 11, "dilation": 1}, 1.15),
-    Case("conv1d", {"taps": 11, "dilation": 1, "method": "frugal"}, 1.15),
-    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15, between=2),
+    Case("conv1d", {**WIDE, "taps": 7, "dilation": 3}, 1.15),
     Case("conv1d", {**WIDE, "taps": 11, "dilation": 1}, 1.15),
-    Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15, between=1),
-    Case("conv_transpose1d", UPSAMPLE_10, 1.15, between=1),
-    *(Case("conv_transpose1d", {**UPSAMPLE_10, "frames": n}, 1.15, between=1) for n in (32, 64, 128)),
-    Case("conv_transpose1d", {**DEPTHWISE, "padding": 1, "output_padding": 1}, 1.15),
-    Case("r0sub0", {"threads": 2}, between=3),
-    Case("r0sub0", {"threads": 4}, between=3),
-    Case("resblock", between=15),
-    Case("adain_snake", {"dtype": hx.f16}),
-    Case("conv1d", {"dtype": hx.f16}),
+    Case("conv_transpose1d", {"frames": 1120, "padding": 3}, 1.15),
+    Case("conv_transpose1d", UPSAMPLE_10, 1.15),
+    *(Case("conv_transpose1d", {**UPSAMPLE_10, "frames": n}, 1.15) for n in (32, 64, 128)),
+    Case("conv_transpose1d", DEPTHWISE, 1.15),
+    Case("r0sub0", {"threads": 2}),
+    Case("r0sub0", {"threads": 4}, 3.2),
+    Case("r0sub0", {"vtcm": 4}),
     Case("conv1d_w8a16", {"dilation": 1}, 2.0),
     Case("conv1d_w8a16", {"taps": 7, "dilation": 3}, 2.0),
-    Case("upsample_nearest"),
-    Case("linear_u8"),
 ]
 
 
 @dataclass(frozen=True)
 class Cost:
     cycles: int
-    miss_bytes: int
+    core_cycles: int
 
 
 class Contest:
@@ -96,28 +86,24 @@ class Contest:
         self.tolerance = Tolerance.of(kernel.declared_reference, self.variant.outputs[0], self.parameters)
 
     def ours(self) -> Cost:
-        with Machine(cache_model=True) as machine, hx.load(self.library, machine=machine) as dsp:
+        with hx.load(self.library) as dsp:
             self._check("the kernel", dsp(**self.inputs)["y"])
-            assert dsp.last.cycles is not None and dsp.last.miss_bytes is not None
-            return Cost(dsp.last.cycles, dsp.last.miss_bytes)
+            assert dsp.last.cycles is not None and dsp.last.core_cycles is not None
+            return Cost(dsp.last.cycles, dsp.last.core_cycles)
 
-    def peer(self) -> tuple[str, Cost] | None:
+    def peer(self) -> tuple[str, Cost]:
         name = self.case.kernel
         if name == "conv1d_w8a16":
             return "our direct f32", Contest(Case("conv1d", {**self.case.shape, "method": "direct"})).ours()
         if "threads" in self.case.shape:
             return "our one thread", Contest(Case(name)).ours()
-        if name not in PEERS or self.parameters.get("dtype") == hx.f16:
-            return None
         clang = shutil.which("clang-22") or sys.exit("this benchmark needs clang-22")
         best = min(peer_of(name, self.parameters).settings, key=functools.partial(self._peer_cycles, clang))
         code = compile_peer(clang, name, self.parameters, best)
-        result, y = run_peer(code, name, self.parameters, self.inputs, self.expected.shape, cache_model=True)
+        result, y = run_peer(code, name, self.parameters, self.inputs, self.expected.shape)
         self._check("the peer", y)
-        assert result.miss_bytes is not None
-        return " ".join(f"{knob}={value}" for knob, value in best.items()), Cost(
-            result.cycles, result.miss_bytes
-        )
+        setting = " ".join(f"{knob}={value}" for knob, value in best.items())
+        return setting, Cost(result.cycles, result.core_cycles)
 
     def _peer_cycles(self, clang: str, setting: dict[str, int]) -> float:
         if self.parameters.get("stride", 4) % setting.get("tile_o", 1):
@@ -129,33 +115,20 @@ class Contest:
         if not self.tolerance.admits(difference := Difference.between(output, self.expected)):
             raise SystemExit(f"{self.case}: {who} is wrong: {difference}")
 
-    @property
-    def tensor_bytes(self) -> int:
-        """What the passes read and write, if each moves its tensors once."""
-        residuals = {"r0sub0": 1, "resblock": 3}.get(self.case.kernel, 0)
-        inner = (2 * self.case.between + residuals) * self.variant.outputs[0].nbytes
-        return inner + sum(tensor.nbytes for tensor in self.variant.tensors)
-
 
 def main(words: list[str]) -> int:
-    print("| Kernel | Cycles | Peer's | Its setting | Ratio | Missed MB | Peer's | Passes' MB | Ratio |")
-    print("|---" * 9 + "|")
+    print("| Kernel | Cycles | Core cycles | Peer's cycles | Its core cycles | Its setting | Faster by |")
+    print("|---" * 7 + "|")
     missed = False
     for case in CASES:
         if not all(word in str(case).split() for word in words):
             continue
         contest = Contest(case)
-        ours, peer = contest.ours(), contest.peer()
-        cells = [str(case), f"{ours.cycles:,}", "", "", "", f"{ours.miss_bytes / 1e6:.2f}", ""]
-        if peer is not None:
-            setting, theirs = peer
-            ratio = theirs.cycles / ours.cycles
-            missed |= ratio < (case.required or 0)
-            cells[2:5] = f"{theirs.cycles:,}", setting, f"{ratio:.2f}x"
-            cells[6] = f"{theirs.miss_bytes / 1e6:.2f}"
-        missed |= ours.miss_bytes > MOST_TRAFFIC * contest.tensor_bytes
-        cells += [f"{contest.tensor_bytes / 1e6:.2f}", f"{ours.miss_bytes / contest.tensor_bytes:.2f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        ours, (setting, theirs) = contest.ours(), contest.peer()
+        ratio = theirs.cycles / ours.cycles
+        missed |= ratio < (case.required or 0)
+        counts = " | ".join(f"{cost.cycles:,} | {cost.core_cycles:,}" for cost in (ours, theirs))
+        print(f"| {case} | {counts} | {setting} | {ratio:.2f}x |", flush=True)
     return int(missed)
 
 

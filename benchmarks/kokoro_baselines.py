@@ -102,16 +102,11 @@ def compile_peer(clang: str, name: str, parameters: Parameters, setting: Mapping
 
 
 def run_peer(
-    code: bytes,
-    name: str,
-    parameters: Parameters,
-    inputs: Inputs,
-    shape: Sequence[int],
-    cache_model: bool = False,
+    code: bytes, name: str, parameters: Parameters, inputs: Inputs, shape: Sequence[int]
 ) -> tuple[CallResult, Array]:
     """The call's counts, and its output of the given shape."""
     y = np.full((shape[0], ceil_div(shape[1], LANES) * LANES), np.nan, np.float32)
-    with Machine(cache_model=cache_model, stack_bytes=1 << 16) as machine:
+    with Machine(stack_bytes=1 << 16) as machine:
         arguments = peer_of(name, parameters).arguments(inputs, parameters)
         result = machine.load(code).call(name, *arguments, y)
     return result, y[:, : shape[1]]

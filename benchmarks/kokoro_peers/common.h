@@ -2,6 +2,8 @@
 #include <hexagon_types.h>
 #include <hvx_hexagon_protos.h>
 
+#include "prefetch.h"
+
 #define PRAGMA(text) _Pragma(#text)
 #define INLINE static inline __attribute__((always_inline))
 #define VECTORS ((FRAMES + 31) / 32)

@@ -28,9 +28,14 @@ INLINE void conv_tile(const V *restrict x, const V *restrict mask, const float *
 void conv1d(const V *restrict x, const V *restrict mask, const float *restrict w,
             const float *restrict bias, V *restrict y) {
   x += MARGIN;
+  const int weights = TILE_O * IN_CHANNELS * TAPS, channels = TILE_O * IN_CHANNELS / OUT_CHANNELS;
+  prefetch_run(w, weights * sizeof(float));
+  prefetch(x - 1, (TILE_T + 2) * sizeof(V), IN_CHANNELS, PITCH * sizeof(V));
   for (int t = 0; t < VECTORS; t += TILE_T)
     for (int o = 0; o < OUT_CHANNELS; o += TILE_O) {
       const float *rows = w + o * IN_CHANNELS * TAPS;
+      prefetch_run(o + TILE_O < OUT_CHANNELS ? rows + weights : w, weights * sizeof(float));
+      prefetch(x + o / TILE_O * channels * PITCH + t + TILE_T + 1, TILE_T * sizeof(V), channels, PITCH * sizeof(V));
       if (t + TILE_T <= VECTORS) conv_tile(x + t, mask + t, rows, bias + o, y + o * VECTORS + t, TILE_T);
       else conv_tile(x + t, mask + t, rows, bias + o, y + o * VECTORS + t, VECTORS % TILE_T);
     }

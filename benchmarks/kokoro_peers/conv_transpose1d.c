@@ -59,8 +59,14 @@ void conv_transpose1d(const V *restrict x, const V *restrict mask, const float *
                       const float *restrict bias, const V *restrict spread, const V *restrict owner,
                       V *restrict y) {
   x += MARGIN;
+  const int channels = IN_CHANNELS / OUT_CHANNELS, filter = TAPS * sizeof(float);
+  prefetch(w, filter, IN_CHANNELS, OUT_CHANNELS * filter);
+  prefetch(x - 1, (TILE_T + 2) * sizeof(V), IN_CHANNELS, PITCH * sizeof(V));
   for (int t = 0; t < VECTORS; t += TILE_T)
     for (int o = 0; o < OUT_CHANNELS; o++) {
+      prefetch(w + (o + 1) % OUT_CHANNELS * TAPS, filter, IN_CHANNELS, OUT_CHANNELS * filter);
+      prefetch(x + o * channels * PITCH + t + TILE_T + 1, TILE_T * sizeof(V), channels, PITCH * sizeof(V));
+      if (o == 0) prefetch_run(mask + t * STRIDE, 2 * TILE_T * STRIDE * sizeof(V));
       const int at = t * STRIDE, room = OUT_VECTORS - at;
       V *out = y + o * OUT_VECTORS + at;
       if (t + TILE_T <= VECTORS)

@@ -6,9 +6,11 @@ import re
 import numpy as np
 import pytest
 
+import hvxdsl as hx
 from tests.cli.running import hvx
 from tests.kernels.support import snr
 from tests.oracles import ROOT
+from tests.skel.meter import check_two_handles
 from tools.public_surface import MODULES, flags, kernels, members, names
 
 OLD = ROOT / "golden" / "libraries"
@@ -36,3 +38,7 @@ def test_the_command_line_page_has_every_flag():
 def test_a_library_from_the_first_release_still_runs(frames, tmp_path):
     hvx("run", OLD / "r0sub0-0.1.0.so", OLD / f"r0sub0-{frames}.npz", "-o", tmp_path / "out.npz")
     assert snr(np.load(tmp_path / "out.npz")["y"], np.load(OLD / f"r0sub0-{frames}.npz")["expected"]) >= 110
+
+
+def test_a_stored_program_still_runs():
+    check_two_handles(lambda: hx.load(OLD / "libmeter_skel.so"))
