@@ -43,7 +43,8 @@ def command(
         process.set_trace(lambda event: click.echo(event, err=True))
     # A stream is None if the shell closed it.
     streams = [io.BytesIO() if s is None else s.buffer for s in (sys.stdin, sys.stdout, sys.stderr)]
-    status, packets, cycles = process.execute(program, arguments, *streams)
+    result = process.execute(program, arguments, *streams)
     if stats:
-        click.echo(f"{packets:,} packets, {cycles:,} modelled cycles", err=True)
-    sys.exit(status)
+        click.echo(f"{result.packets:,} packets, {result.cycles:,} modelled cycles", err=True)
+        click.echo(f"{result.core_cycles:,} core cycles, with every access a hit", err=True)
+    sys.exit(result.value)

@@ -12,16 +12,15 @@ from hvxdsl.asm import DecodedPacket
 from hvxdsl.compiler.packets.resources import resource_bound
 from hvxdsl.errors import Location
 from hvxdsl.profile.flow import Flow, FlowLoop
-from hvxdsl.profile.report import LoopReport, PacketReport, Report, RoutineReport
-from hvxdsl.sim import Machine, Module, Profile
-from hvxdsl.sim.engine import timing
+from hvxdsl.profile.report import LoopReport, PacketReport, Report, RoutineReport, TensorReport
+from hvxdsl.sim import Chip, Machine, MemoryStall, Module, Profile
 
 RUNTIME = "(entry, and waiting for threads)"
 
 LoopNotes = Mapping[int, tuple[Location | None, int]]
 
 
-def cycle_bound(packets: Iterable[DecodedPacket]) -> tuple[float, str]:
+def cycle_bound(packets: Iterable[DecodedPacket], chip: Chip) -> tuple[float, str]:
     """The fewest cycles in which these instructions could issue, were none to wait for another."""
     items = [
         (instruction.form, instruction.needs_extender)
@@ -33,8 +32,8 @@ def cycle_bound(packets: Iterable[DecodedPacket]) -> tuple[float, str]:
     all_packets, resource = resource_bound(items) if items else (1.0, "slots")
     vector_packets = max(resource_bound(vector_items)[0], 1.0) if vector_items else 0.0
     scalar_packets = max(all_packets, 1.0) - vector_packets
-    unaligned = sum("vmemu" in form.syntax for form, _ in vector_items) * timing.UNALIGNED_VECTOR_ACCESS
-    return vector_packets * timing.HVX_ISSUE + scalar_packets * timing.SCALAR_ISSUE + unaligned, resource
+    unaligned = sum("vmemu" in form.syntax for form, _ in vector_items) * chip.unaligned_access
+    return vector_packets * chip.vector_issue + scalar_packets + unaligned, resource
 
 
 class Analysis:
@@ -67,15 +66,20 @@ class Analysis:
                 counts.penalty_cycles,
                 files["V"],
                 files["R"],
+                counts.memory_cycles,
             )
         self._loops = flow.loops()
-        self._edges = profile.edges
+        self._edges, self._intervals, self._chip = profile.edges, profile.intervals, machine.chip
+        self._stalls: dict[int, list[MemoryStall]] = defaultdict(list)
+        for stall in profile.stalls:
+            self._stalls[stall.address].append(stall)
 
     def report(
         self,
         name: str,
         packets: int,
         cycles: int,
+        core_cycles: int,
         miss_bytes: int | None,
         notes: Iterable[str],
         routines: Mapping[int, str] | None = None,
@@ -107,7 +111,16 @@ class Analysis:
                 reports[start_of(address)].callees.append((self._packets[address], reports[target]))
         totals = (name, packets, cycles, spent.total(), miss_bytes, tuple(notes))
         outside = self._in_order(self._packets.keys() - inside)
-        return Report(*totals, tuple(loops.values()), outside, tuple(reports.values()))
+        memory = (core_cycles, self._tensors(self._packets), self._intervals)
+        return Report(*totals, tuple(loops.values()), outside, tuple(reports.values()), *memory)
+
+    def _tensors(self, addresses: Iterable[int]) -> tuple[TensorReport, ...]:
+        cycles: Counter[str] = Counter()
+        bandwidth: Counter[str] = Counter()
+        for stall in (stall for address in addresses for stall in self._stalls.get(address, ())):
+            cycles[stall.buffer] += stall.cycles
+            bandwidth[stall.buffer] += stall.bandwidth_cycles
+        return tuple(TensorReport(name, total, bandwidth[name]) for name, total in cycles.most_common())
 
     def _calls(self) -> Iterator[tuple[int, int]]:
         """Each packet that calls a stub, and where the stub jumps."""
@@ -131,7 +144,8 @@ class Analysis:
             bounds[each.resource] += each.bound_cycles
         # Packets on different paths cannot share a cycle, so each path is bounded apart.
         for executions in {packet.executions for packet in own}:
-            cycles, resource = cycle_bound(each.packet for each in own if each.executions == executions)
+            path = [each.packet for each in own if each.executions == executions]
+            cycles, resource = cycle_bound(path, self._chip)
             bounds[resource] += cycles * executions
         header = self._packets[loop.header]
         location, iterations = self._notes.get(loop.header, (header.locations[0], 1))
@@ -142,8 +156,7 @@ class Analysis:
             entries=header.executions - loop.repeats,
             trips=header.executions,
             iterations_per_trip=iterations,
-            # Leaving a loop, like setting it up, is charged to the code around it.
-            cycles=sum(packet.cycles for packet in everything) - loop.hardware_exits * timing.LOOP_EXIT,
+            cycles=sum(packet.cycles for packet in everything),
             stall_cycles=sum(packet.stall_cycles for packet in everything),
             bound_cycles=sum(bounds.values()),
             resource=max(sorted(bounds), key=bounds.__getitem__),
@@ -151,6 +164,7 @@ class Analysis:
             live_scalars=max(packet.live_scalars for packet in everything),
             packets=own,
             inner=inner,
+            tensors=self._tensors(sorted(loop.body)),
         )
 
 

@@ -20,8 +20,6 @@ class FlowLoop:
     header: int
     body: set[int] = field(default_factory=set)
     repeats: int = 0
-    # How often its :endloop packet fell through.
-    hardware_exits: int = 0
     inner: list[FlowLoop] = field(default_factory=list)
 
     @property
@@ -76,8 +74,6 @@ class Flow:
                 loop = found.setdefault(header, FlowLoop(header))
                 loop.body |= body
                 loop.repeats += self._edges[latch, header]
-                if (latch, header) in self._hardware_edges:
-                    loop.hardware_exits += self._executions[latch] - self._edges[latch, header]
         by_size = sorted(found.values(), key=lambda loop: len(loop.body))
         outermost: list[FlowLoop] = []
         for _, loop in sorted(found.items()):

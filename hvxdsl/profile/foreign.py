@@ -69,7 +69,9 @@ def profile_function(
             assert result.profile is not None
             notes = [f"nothing provides {', '.join(absent)}, which this call did not need"] * bool(absent)
             analysis = Analysis(machine, module, result.profile, {}, modules)
-            return analysis.report(function, result.packets, result.cycles, result.miss_bytes, notes)
+            return analysis.report(
+                function, result.packets, result.cycles, result.core_cycles, result.miss_bytes, notes
+            )
 
 
 def _load(machine: Machine, sources: Sequence[Source]) -> list[Module]:

@@ -16,6 +16,7 @@ from hvxdsl.isa import Instruction
 from hvxdsl.isa.form import MULTIPLY0, MULTIPLY1, PERMUTE, SHIFT
 from hvxdsl.profile import summary
 from hvxdsl.profile.flame import render_flame
+from hvxdsl.profile.timeline import render_timeline
 
 if TYPE_CHECKING:
     from hvxdsl.profile.report import LoopReport, PacketReport, Report
@@ -64,6 +65,8 @@ class _Page:
             name=escape(self.report.name),
             totals=escape(summary.totals(self.report)),
             notes="".join(f'<p class="note">{escape(note)}</p>' for note in self.report.notes),
+            waits=escape(summary.waits(self.report.tensors, self.report.thread_cycles)),
+            timeline=render_timeline(self.report),
             flame=render_flame(self.report),
             loops="\n".join(self.loop_table()),
             source="\n".join(line for file in self.files for line in self.source(file)),
@@ -121,6 +124,8 @@ class _Page:
             f"{share:.1%} of all cycles; {summary.figure(loop.cycles_per_trip)} a trip, against a bound of "
             f"{summary.figure(loop.bound_per_trip)} set by {loop.resource}"
         )
+        if waits := summary.waits(loop.tensors, loop.cycles):
+            facts += f"; {waits}"
         title = f"{loop.name}, around its inner loops" if loop.inner else loop.name
         return self.section(
             f"at{loop.address:x}", title, facts, loop.packets, share >= summary.HOT_SHARE and not loop.inner
@@ -134,7 +139,8 @@ class _Page:
             f'<details id="{anchor}"{" open" if is_open else ""}>'
             f'<summary><b>{escape(title)}</b> <span class="quiet">{escape(facts)}</span></summary>'
             f'<div class="scroll"><table class="packets"><tr><th class="text">address</th>{headings}'
-            '<th class="number">cycles</th><th class="number">live V</th></tr>\n'
+            '<th class="number">cycles</th><th class="number">memory</th>'
+            '<th class="number">live V</th></tr>\n'
             + "\n".join(map(self.packet_row, packets))
             + "</table></div></details>"
         )
@@ -159,12 +165,13 @@ class _Page:
         rest = "".join(
             f"<div{keys[index]}>{texts[index]}</div>" for index, mask in enumerate(masks) if not mask
         )
-        stalls = each.stall_cycles / each.executions
+        stalls, waits = each.stall_cycles / each.executions, each.memory_cycles / each.executions
         stalled = f' stalled" title="{stalls:.1f} of them stalls' if stalls >= 0.05 else ""
         return (
             f'<tr><td class="quiet" title="ran {each.executions:,} times">'
             f"{each.address:x}</td>{''.join(cells)}<td>{rest}</td>"
-            f'<td class="number{stalled}">{each.cycles / each.executions:.1f}</td>'
+            f'<td class="number{stalled}">{(each.cycles - each.memory_cycles) / each.executions:.1f}</td>'
+            f'<td class="number waits">{f"{waits:.1f}" if waits >= 0.05 else ""}</td>'
             f'<td class="number quiet">{each.live_vectors}</td></tr>'
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from hvxdsl.asm import DecodedPacket
@@ -12,15 +12,27 @@ from hvxdsl.errors import Location
 from hvxdsl.files import write_file
 from hvxdsl.profile.page import render_page
 from hvxdsl.profile.summary import HOT_SHARE, render_text
+from hvxdsl.sim import Interval
 
 FORMAT_VERSION = 1
+# A loop that spends this much of its time issuing what it must is bound by a pipe.
+_BUSY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """The waits for one buffer. Those among them when the bus was nearly full are `bandwidth_cycles`."""
+
+    name: str
+    memory_cycles: int
+    bandwidth_cycles: int
 
 
 @dataclass(frozen=True)
 class PacketReport:
-    """`cycles` includes the stalls and penalties of all its executions. `address` is as in the file.
+    """`cycles` includes the stalls, penalties and waits for memory of all its executions.
 
-    `locations` has the source line of each instruction.
+    `address` is as in the file, and `locations` has the source line of each instruction.
     """
 
     address: int
@@ -32,6 +44,7 @@ class PacketReport:
     penalty_cycles: int
     live_vectors: int
     live_scalars: int
+    memory_cycles: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,10 +68,28 @@ class LoopReport:
     live_scalars: int
     packets: tuple[PacketReport, ...] = field(repr=False)
     inner: tuple[LoopReport, ...] = field(repr=False)
+    tensors: tuple[TensorReport, ...] = field(repr=False, default=())
+
+    @property
+    def memory_cycles(self) -> int:
+        return sum(tensor.memory_cycles for tensor in self.tensors)
+
+    @property
+    def core_cycles(self) -> int:
+        return self.cycles - self.memory_cycles
 
     @property
     def cycles_per_trip(self) -> float:
-        return self.cycles / self.trips
+        """The core's, which are what the bound is for."""
+        return self.core_cycles / self.trips
+
+    @property
+    def bound_by(self) -> str:
+        """One of "pipe", "bandwidth" and "latency", which is that of results as well as of memory."""
+        if self.bound_cycles >= _BUSY_SHARE * self.cycles:
+            return "pipe"
+        for_bandwidth = sum(tensor.bandwidth_cycles for tensor in self.tensors)
+        return "bandwidth" if 2 * for_bandwidth > self.cycles - self.bound_cycles else "latency"
 
     @property
     def bound_per_trip(self) -> float:
@@ -66,8 +97,8 @@ class LoopReport:
 
     @property
     def excess(self) -> float:
-        """How far it is over its bound: 0.05 is 5%."""
-        return self.cycles / self.bound_cycles - 1
+        """How far its core cycles are over its bound: 0.05 is 5%."""
+        return self.core_cycles / self.bound_cycles - 1
 
     def as_dict(self) -> dict[str, Any]:
         totals = ("name", "address", "entries", "trips", "iterations_per_trip", "cycles", "stall_cycles")
@@ -76,7 +107,11 @@ class LoopReport:
             "file": self.location and self.location.file,
             "line": self.location and self.location.line,
             "callers": [str(place) for place in self.location.chain()][1:] if self.location else [],
-            **{name: getattr(self, name) for name in totals + details},
+            **{
+                name: getattr(self, name)
+                for name in (*totals, *details, "core_cycles", "memory_cycles", "bound_by")
+            },
+            "tensors": [asdict(tensor) for tensor in self.tensors],
             "loops": [loop.as_dict() for loop in self.inner],
         }
 
@@ -109,6 +144,9 @@ class Report:
     loops: tuple[LoopReport, ...] = field(repr=False)
     outside_loops: tuple[PacketReport, ...] = field(repr=False)
     routines: tuple[RoutineReport, ...] = field(repr=False, default=())
+    core_cycles: int = 0
+    tensors: tuple[TensorReport, ...] = field(repr=False, default=())
+    intervals: tuple[Interval, ...] = field(repr=False, default=())
 
     def walk(self) -> Iterator[tuple[int, LoopReport]]:
         """Every loop with its depth, each before its inner loops."""
@@ -126,11 +164,12 @@ class Report:
         return [loop for _, loop in self.walk() if not loop.inner and self.share(loop) >= share]
 
     def as_dict(self) -> dict[str, Any]:
-        totals = ("name", "packets", "cycles", "thread_cycles", "miss_bytes")
+        totals = ("name", "packets", "cycles", "core_cycles", "thread_cycles", "miss_bytes")
         return {
             "version": FORMAT_VERSION,
             **{name: getattr(self, name) for name in totals},
             "notes": list(self.notes),
+            "tensors": [asdict(tensor) for tensor in self.tensors],
             "routines": [routine.as_dict() for routine in self.routines],
             "loops": [loop.as_dict() for loop in self.loops],
         }

@@ -64,4 +64,6 @@ def profile_library(
         notes = library.notes if isinstance(library, Library) else ()
         routines = {module.base + code + each.offset: each.name for each in signature.routines}
         analysis = Analysis(machine, module, last.profile, loops)
-        return analysis.report(name, last.packets, last.cycles, last.miss_bytes, notes, routines)
+        return analysis.report(
+            name, last.packets, last.cycles, last.core_cycles or 0, last.miss_bytes, notes, routines
+        )

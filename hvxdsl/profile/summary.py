@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from hvxdsl.profile.report import LoopReport, Report, RoutineReport
+    from hvxdsl.profile.report import LoopReport, Report, RoutineReport, TensorReport
 
 # A hot loop is an innermost one that takes at least this share of the cycles.
 HOT_SHARE = 0.02
@@ -18,13 +18,15 @@ COLUMNS = {
     "share": "Of all cycles, with its inner loops",
     "trips": "Passes through the machine code, over the whole call",
     "unroll": "Iterations of the source's loop in one trip",
-    "cycles/trip": "Modelled, with stalls",
+    "cycles/trip": "In the core, with stalls",
     "bound": "The fewest cycles a trip in which its instructions could issue",
     "set by": "The resource that sets the bound",
     "stalls": "Cycles a trip spent waiting for a result",
+    "memory": "Cycles a trip spent waiting for memory, on top of those in the core",
+    "bound by": "A pipe, the latency of results and of memory, or the bandwidth of memory",
     "live V/R": "The most vector and scalar registers in use, of 32 each",
 }
-TEXT_COLUMNS = ("loop", "set by")
+TEXT_COLUMNS = ("loop", "set by", "bound by")
 
 
 def figure(number: float) -> str:
@@ -41,6 +43,8 @@ def cells(report: Report, loop: LoopReport) -> list[str]:
         figure(loop.bound_per_trip),
         loop.resource,
         figure(loop.stall_cycles / loop.trips),
+        figure(loop.memory_cycles / loop.trips),
+        loop.bound_by,
         f"{loop.live_vectors}/{loop.live_scalars}",
     ]
 
@@ -82,12 +86,27 @@ def rows(report: Report, least: float = FOLD_SHARE) -> Iterator[Row]:
 
 
 def totals(report: Report) -> str:
-    parts = [f"{report.cycles:,} modelled cycles", f"{report.packets:,} packets"]
+    parts = [
+        f"{report.cycles:,} modelled cycles",
+        f"{report.core_cycles:,} in the core",
+        f"{report.packets:,} packets",
+    ]
     if report.thread_cycles > report.cycles:
-        parts.insert(1, f"{report.thread_cycles:,} over all threads")
+        parts.insert(2, f"{report.thread_cycles:,} over all threads")
     if report.miss_bytes is not None:
-        parts.append(f"{report.miss_bytes:,} bytes of misses in a cold 512 KiB cache")
+        parts.append(f"{report.miss_bytes:,} bytes of misses in L2")
     return ", ".join(parts)
+
+
+def waits(tensors: Sequence[TensorReport], cycles: int) -> str:
+    """For the tensors that take a share of the cycles that is worth showing."""
+    parts = [
+        f"{each.name} {each.memory_cycles / cycles:.1%} "
+        f"({'bandwidth' if 2 * each.bandwidth_cycles > each.memory_cycles else 'latency'})"
+        for each in tensors
+        if each.memory_cycles >= FOLD_SHARE * cycles
+    ]
+    return "waits for memory: " + ", ".join(parts) if parts else ""
 
 
 def render_text(report: Report, least: float = FOLD_SHARE) -> str:
@@ -104,6 +123,8 @@ def render_text(report: Report, least: float = FOLD_SHARE) -> str:
         for row in texts
     ]
     lines = [f"{report.name}: {totals(report)}", "", *(table if report.loops else ["It ran no loops."])]
+    if memory := waits(report.tensors, report.thread_cycles):
+        lines += ["", memory]
     lines += [f"note: {note}" for note in report.notes]
     # File names come from the library, and must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)

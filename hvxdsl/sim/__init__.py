@@ -6,14 +6,18 @@ from hvxdsl.sim.linux import run_program
 from hvxdsl.sim.machine import Machine
 from hvxdsl.sim.memory import Buffer
 from hvxdsl.sim.module import Module
-from hvxdsl.sim.results import CallResult, PacketCounts, Profile, ProgramResult
+from hvxdsl.sim.results import CallResult, Interval, MemoryStall, PacketCounts, Profile, ProgramResult
+from hvxdsl.sim.timing.chip import Chip
 from hvxdsl.sim.tracing import Registers, TraceEvent
 
 __all__ = [
     "Buffer",
     "CallResult",
+    "Chip",
     "ImportCall",
+    "Interval",
     "Machine",
+    "MemoryStall",
     "MissingImportError",
     "Module",
     "PacketCounts",

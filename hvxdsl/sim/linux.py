@@ -16,7 +16,7 @@ from hvxdsl.sim.engine.handlers import IeeeMode
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.machine import Machine, Source
 from hvxdsl.sim.memory import PAGE, Buffer, round_up
-from hvxdsl.sim.results import ProgramResult
+from hvxdsl.sim.results import CallResult, ProgramResult
 from hvxdsl.sim.semantics import Control
 from hvxdsl.sim.threads import Thread
 from hvxdsl.sim.tracing import TraceEvent
@@ -56,8 +56,8 @@ class Process(Machine):
 
     def execute(
         self, source: Source, arguments: Sequence[str], stdin: BinaryIO, stdout: BinaryIO, stderr: BinaryIO
-    ) -> tuple[int, int, int]:
-        """The exit status, packets and modelled cycles."""
+    ) -> CallResult:
+        """The result's value is the exit status."""
         name = "the program" if isinstance(source, bytes) else os.fspath(source)
         content = source if isinstance(source, bytes) else read_file(source)
         if (kind := loader.file_type(content, name)) != loader.ET_EXEC:
@@ -85,6 +85,9 @@ class Process(Machine):
         }
         self._processor.system_call = self._system_call
         top = self._build_stack([name, *arguments], image.program_headers)
+        # Linux gives a program no VTCM.
+        self._processor.timing.shared.gathers_anywhere = not self._strict
+        self._processor.begin_call()
         thread = self._processor.start_thread(image.entry, (), top, 0)
         thread.state.r[abi.LR], thread.state.c[Control.USR] = 0, _INITIAL_USR
         try:
@@ -93,7 +96,7 @@ class Process(Machine):
             notice = SimulationError("interrupted", "interrupted")
             self.log(str(self._processor.blame(notice, self._processor.position(thread))))
             raise
-        return result.value & 0xFF, result.packets, result.cycles
+        return replace(result, value64=result.value & 0xFF)
 
     def _build_stack(self, arguments: Sequence[str], headers: range) -> int:
         stack = self.allocate(_STACK_BYTES, "stack")
@@ -232,5 +235,7 @@ def run_program(
     with Process(
         ieee_fp=ieee_fp, strict_alignment=strict, packet_budget=packet_budget, trace=trace
     ) as process:
-        status, packets, cycles = process.execute(source, arguments, io.BytesIO(stdin), stdout, stderr)
-    return ProgramResult(status, stdout.getvalue(), stderr.getvalue(), packets, cycles)
+        result = process.execute(source, arguments, io.BytesIO(stdin), stdout, stderr)
+    return ProgramResult(
+        result.value, stdout.getvalue(), stderr.getvalue(), result.packets, result.cycles, result.core_cycles
+    )

@@ -14,22 +14,26 @@ from numpy.typing import NDArray
 
 from hvxdsl.asm import DecodedPacket
 from hvxdsl.elf import shells
-from hvxdsl.errors import HvxError
+from hvxdsl.errors import HvxError, Location
 from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_LAST, PARSE_MASK
 from hvxdsl.sim import abi, loader
 from hvxdsl.sim.engine.handlers import Dialect, IeeeMode
 from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import slot
 from hvxdsl.sim.faults import SimulationError
-from hvxdsl.sim.host_float import default_float_mode
+from hvxdsl.sim.host.float_mode import default_float_mode
 from hvxdsl.sim.imports.call import Import, ImportCall
 from hvxdsl.sim.loader import Image
 from hvxdsl.sim.memory import Buffer, Memory, round_up
 from hvxdsl.sim.module import Module
 from hvxdsl.sim.processor import Processor
+from hvxdsl.sim.profiling import Outset, profile_of
 from hvxdsl.sim.results import CallResult
 from hvxdsl.sim.semantics import Control
 from hvxdsl.sim.threads import Thread
+from hvxdsl.sim.timing.chip import Chip
+from hvxdsl.sim.timing.model import TimingModel
+from hvxdsl.sim.timing.records import LINE_BYTES
 from hvxdsl.sim.tracing import Registers, TraceEvent
 
 if TYPE_CHECKING:
@@ -77,6 +81,8 @@ class Machine:
         cache_model: bool = False,
         log: Callable[[str], object] = _to_stderr,
         trace: Callable[[TraceEvent], object] | None = None,
+        chip: Chip | str | os.PathLike[str] | None = None,
+        check_races: bool = True,
     ) -> None:
         if ieee_fp not in (False, True, "zeros"):
             raise HvxError(f"ieee_fp is {ieee_fp!r}, but must be False, True or 'zeros'")
@@ -96,14 +102,16 @@ class Machine:
         self.descriptors: dict[int, Buffer] = {}
         self._imports = dict(imports or {})
         self._stack_bytes = stack_bytes
-        self._profile = profile
+        self._profile, self._reports_misses = profile, cache_model
+        self.chip = chip if isinstance(chip, Chip) else Chip.load(chip)
         self._strict = strict_alignment
         self._memory = Memory()
         self._processor = Processor(
             self._memory,
             Dialect(ieee_fp, strict_alignment),
             self._locate,
-            RegionOptions(strict_alignment, profile, cache_model),
+            RegionOptions(strict_alignment, profile, self.chip),
+            TimingModel(self.chip, self._memory, profiles=profile, reports_races=check_races),
         )
         self.set_trace(trace)
         self._images: dict[Module, Image] = {}
@@ -128,9 +136,17 @@ class Machine:
 
     # Memory.
 
-    def allocate(self, size: int, name: str = "buffer", *, writable: bool = True, offset: int = 0) -> Buffer:
-        """Zeroed memory between guards, `offset` bytes past a page boundary."""
-        return self._memory.allocate(int(size), name, writable=writable, offset=int(offset))
+    def allocate(
+        self, size: int, name: str = "buffer", *, writable: bool = True, offset: int = 0, vtcm: bool = False
+    ) -> Buffer:
+        """Zeroed memory between guards, `offset` bytes past a page boundary, or else in one page of VTCM."""
+        if not vtcm:
+            return self._memory.allocate(int(size), name, writable=writable, offset=int(offset))
+        if size <= 0 or offset or not writable:
+            raise HvxError(
+                f"buffer {name!r} is in VTCM, so it must be writable, not empty, and without an offset"
+            )
+        return self._memory.allocate_vtcm(int(size), name)
 
     def free(self, buffer: Buffer) -> None:
         self._memory.free(buffer)
@@ -258,15 +274,10 @@ class Machine:
         buffer = self._memory.containing(address)
         return next((module for module, image in self._images.items() if buffer in image.buffers), None)
 
-    def _locate(self, error: SimulationError, address: int) -> None:
-        place = f"{address:#x}"
+    def _locate(self, address: int) -> tuple[Location | None, str]:
         if module := self._module_at(address):
-            error.location = module.location(address)
-            place += f" ({module.describe(address)})"
-        error.message += f", in the packet at {place}" + (
-            f": {error.disassembly}" if error.disassembly else ""
-        )
-        error.args = (error.message,)
+            return module.location(address), f"{address:#x} ({module.describe(address)})"
+        return None, f"{address:#x}"
 
     # Running.
 
@@ -283,6 +294,8 @@ class Machine:
         with default_float_mode():
             registers, stacked = abi.lay_out(arguments)
         vector_registers = abi.lay_out_vectors(vectors)
+        with default_float_mode():
+            processor.begin_call()
         stack = self._take_stack(round_up(4 * len(stacked), 8))
         top = stack.address + self._stack_bytes
         stack.bytes[self._stack_bytes :].view("<u4")[: len(stacked)] = stacked
@@ -315,21 +328,19 @@ class Machine:
         return stack
 
     def _run(self, thread: Thread) -> CallResult:
-        processor, cache = self._processor, self._processor.cache
-        if cache is not None and processor.current is None:
-            cache.empty()
-        packets, cycles, missed = processor.packets, thread.state.cycles, cache.miss_bytes if cache else 0
-        counts = processor.graph.edge_counts() if self._profile else None
+        processor, clock, model = self._processor, thread.state.clock, self._processor.timing.shared
+        packets, start, core, missed = processor.packets, clock.now, clock.core, model.lines_missed
+        outset = Outset(processor) if self._profile else None
         with default_float_mode():
             processor.run(thread, None if self.packet_budget is None else int(self.packet_budget))
         return CallResult(
             thread.state.r[1] << 32 | thread.state.r[0],
             processor.packets - packets,
-            thread.state.cycles - cycles,
-            None if counts is None else processor.graph.profile_since(counts),
-            None if cache is None else cache.miss_bytes - missed,
+            clock.now - start,
+            None if outset is None else profile_of(processor, thread, outset, start),
+            (model.lines_missed - missed) * LINE_BYTES if self._reports_misses else None,
             thread.state.v[:2].tobytes(),
-            thread.state.cycles - cycles,
+            clock.core - core,
         )
 
     def _check_preserved(self, thread: Thread, expected: Mapping[int, int]) -> None:
@@ -345,7 +356,7 @@ class Machine:
         writers = {
             node.address
             for node in self._processor.graph.nodes
-            if node.records and node.plan and slot("R", clobbered[0]) in dict(node.plan.timing.writes)
+            if node.records and node.plan and slot("R", clobbered[0]) in dict(node.plan.timing.scalar_writes)
         }
         raise self._processor.blame(error, writers.pop() if len(writers) == 1 else self._returned_at)
 

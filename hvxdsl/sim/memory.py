@@ -26,9 +26,11 @@ ADDRESS_SPACE = 1 << 32
 # index it, so that a misaligned one lands in the rows beyond the pages, which stay empty.
 WIDEST_SCALAR = 8
 _TABLE_BYTES = (ADDRESS_SPACE >> PAGE_BITS) * 8 * WIDEST_SCALAR
-_DATA = 2 * _TABLE_BYTES
+# A third table has a byte for each page: the logarithm of the size of VTCM's page there, or 0.
+_VTCM_TABLE_BYTES = ADDRESS_SPACE >> PAGE_BITS
+_DATA = 2 * _TABLE_BYTES + _VTCM_TABLE_BYTES
 # Offsets from guest address 0. The tables come before it, within reach of a 32-bit displacement.
-READ_BOUNDS, WRITE_BOUNDS, WRITTEN = -_DATA, -_TABLE_BYTES, ADDRESS_SPACE
+VTCM_PAGES, READ_BOUNDS, WRITE_BOUNDS, WRITTEN = -_DATA, -2 * _TABLE_BYTES, -_TABLE_BYTES, ADDRESS_SPACE
 
 _FIRST_ALLOCATED = 0x2000_0000
 _LAST_ALLOCATED = 0xF000_0000
@@ -79,13 +81,20 @@ class Buffer:
         self._written[:] = 0
 
 
+def _pages(buffer: Buffer) -> slice:
+    return slice(buffer.address >> PAGE_BITS, round_up(buffer.end, PAGE) >> PAGE_BITS)
+
+
 class Memory:
     def __init__(self) -> None:
         self._mapping = reserve(_DATA + 2 * ADDRESS_SPACE)
         whole = np.frombuffer(self._mapping, np.uint8)
         self._host = whole[_DATA:]
         self.host_address: int = self._host.ctypes.data
-        self._read_bounds, self._write_bounds = whole[:_DATA].view(np.uint32).reshape(2, -1, 2)
+        self._read_bounds, self._write_bounds = (
+            whole[_VTCM_TABLE_BYTES:_DATA].view(np.uint32).reshape(2, -1, 2)
+        )
+        self._vtcm_pages = whole[:_VTCM_TABLE_BYTES]
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._cursor = _FIRST_ALLOCATED
@@ -110,6 +119,13 @@ class Memory:
         if size < 0 or offset < 0:
             raise HvxError(f"buffer {name!r} cannot have size {size} and offset {offset}")
         return self.map(self.find_room(size + offset, guard=guard) + offset, size, name, writable=writable)
+
+    def allocate_vtcm(self, size: int, name: str, page: int | None = None) -> Buffer:
+        """In pages of a power of two, by default one. It is aligned to its size, as callers count on."""
+        whole = max(1 << (size - 1).bit_length(), PAGE)
+        buffer = self.map(self.find_room(size, max(whole, 1 << 16)), size, name, writable=True)
+        self._vtcm_pages[_pages(buffer)] = ((page or whole) - 1).bit_length()
+        return buffer
 
     def map(self, address: int, size: int, name: str, *, writable: bool, executable: bool = False) -> Buffer:
         end = address + size
@@ -136,6 +152,7 @@ class Memory:
         index = self.require_mapped(buffer)
         del self._starts[index], self._buffers[index]
         self._freed.appendleft(buffer)
+        self._vtcm_pages[_pages(buffer)] = 0
         self._publish(buffer)
         for base in (0, WRITTEN):
             self._zero(base + buffer.address, base + buffer.end)
@@ -174,7 +191,7 @@ class Memory:
             (self._write_bounds, [member for member in neighbours if member.writable]),
         ):
             for member in members:
-                pages = slice(member.address >> PAGE_BITS, round_up(member.end, PAGE) >> PAGE_BITS)
+                pages = _pages(member)
                 table[max(first, pages.start) : min(last, pages.stop)] = member.address, member.size
             if len(members) > 1:
                 # Only a file's segments can share a page, which then admits all that lies between them.
@@ -223,6 +240,20 @@ class Memory:
         if write:
             self._host[WRITTEN + address : WRITTEN + address + size] = 1
         return self._host[address : address + size]
+
+    def rows(
+        self, address: int, width: int, height: int, stride: int, *, write: bool = False
+    ) -> NDArray[np.uint8]:
+        """The same of rows that are not empty, all in one buffer."""
+        buffer = self.containing(address)
+        if buffer is None or (write and not buffer.writable):
+            raise self.access_fault(address, width, write=write)
+        if (room := buffer.end - address - width) < (height - 1) * stride:
+            first_outside = 0 if room < 0 else room // stride + 1
+            raise self.access_fault(address + first_outside * stride, width, write=write)
+        if write:
+            np.ndarray((height, width), np.uint8, self._host, WRITTEN + address, (stride, 1))[:] = 1
+        return np.ndarray((height, width), np.uint8, self._host, address, (stride, 1))
 
     def string(self, address: int, limit: int = ADDRESS_SPACE, terminator: bytes = b"\0") -> bytes:
         """The C string at `address`, or its first `limit` bytes."""

@@ -8,12 +8,38 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class PacketCounts:
-    """One packet's share of a call. `cycles` includes the stalls and penalties."""
+    """One packet's share of a call. `cycles` includes the stalls, the penalties and the waits for memory."""
 
     executions: int
     cycles: int
     stall_cycles: int
     penalty_cycles: int
+    memory_cycles: int = 0
+
+    @property
+    def core_cycles(self) -> int:
+        return self.cycles - self.memory_cycles
+
+
+@dataclass(frozen=True)
+class MemoryStall:
+    """How long one packet's accesses to one buffer held up their threads, or its waits for copies of it."""
+
+    address: int
+    buffer: str
+    cycles: int
+    # Those of the cycles when the bus was nearly full. The rest are latency.
+    bandwidth_cycles: int
+
+
+@dataclass(frozen=True)
+class Interval:
+    """In cycles from the start of the call. A "spin" lies within a "run", and a thread's "dma" beside it."""
+
+    thread: int
+    activity: str
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +48,9 @@ class Profile:
 
     packets: Mapping[int, PacketCounts]
     edges: Mapping[tuple[int, int], int]
+    stalls: tuple[MemoryStall, ...] = ()
+    # The caller's come first.
+    intervals: tuple[Interval, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,3 +80,4 @@ class ProgramResult:
     stderr: bytes
     packets: int
     cycles: int
+    core_cycles: int = 0

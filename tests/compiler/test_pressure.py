@@ -76,7 +76,7 @@ def test_more_invariants_than_registers_are_reloaded_for_free():
     with hx.load(library) as dsp:
         np.testing.assert_allclose(dsp(x=x, w=w)["y"], x * (1 + w.sum()), rtol=5e-6)
         # 36 additions and one conversion, at two cycles each.
-        assert dsp.last.cycles < 1.05 * 200 * 37 * 2
+        assert dsp.last.core_cycles < 1.05 * 200 * 37 * 2
     assert "invariants" in library.notes[0]
 
 

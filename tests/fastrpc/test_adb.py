@@ -66,7 +66,8 @@ def test_a_receipt_has_the_chip_the_refusals_and_twelve_times(phone):
     assert (receipt.capabilities.arch, receipt.capabilities.simulated) == ("v73", True)
     assert [refusal.status for refusal in receipt.refusals] == [14, 14, 14, 14, 14, 20]
     assert receipt.times.cold_ms.count == receipt.times.warm_ms.count == 12
-    assert receipt.times.dsp_ticks.median == pytest.approx(receipt.times.modelled_cycles / 73, abs=2)
+    # The entry misses on its arguments before it reads the timer.
+    assert receipt.times.dsp_ticks.median == pytest.approx((receipt.times.modelled_cycles - 406) / 73, abs=2)
 
 
 def test_a_receipt_fails_if_the_device_damages_a_guard(phone):

@@ -47,7 +47,8 @@ def test_the_harness_gets_the_true_result_and_its_ticks(dsp):
     assert snr(result[:, :6721], np.load(shared("kokoro/resblock3_expected.npz"))["r0sub0"]) >= 110
     assert not result[:, 6721:].view("u4").any()
     start, end = workspace[:16].view("u8").tolist()
-    assert end - start == pytest.approx(dsp.last.cycles / 73, abs=2)
+    # The entry misses on its arguments before it reads the timer.
+    assert end - start == pytest.approx((dsp.last.cycles - 406) / 73, abs=2)
 
 
 def test_the_names_are_the_harnesss(dsp):
@@ -80,4 +81,5 @@ def test_any_other_word_gives_20(dsp, word):
 def test_other_lengths_match_the_reference(frames):
     receipt = hx.verify(SHIPPED["kokoro_r0sub0"], built("kokoro_r0sub0", frames=frames), repeats=1)
     assert receipt.failures == []
-    assert receipt.times.dsp_ticks.median == pytest.approx(receipt.times.modelled_cycles / 73, abs=2)
+    # The entry misses on its arguments before it reads the timer.
+    assert receipt.times.dsp_ticks.median == pytest.approx((receipt.times.modelled_cycles - 406) / 73, abs=2)

@@ -25,7 +25,7 @@ CUTS = {
 }
 
 
-@pytest.mark.parametrize(("cut", "target"), [(cut, "v73") for cut in CUTS])
+@pytest.mark.parametrize(("cut", "target"), [*((cut, "v73") for cut in CUTS), ("columns", "v75")])
 def test_a_copy_through_vtcm_gives_the_elements(cut, target):
     shape, of_tensor, of_array = CUTS[cut]
     x = RNG.integers(-999, 999, shape, dtype="i4")

@@ -92,7 +92,7 @@ def test_a_saved_library_profiles_as_its_kernel_does(cube):
     np.savez("in.npz", x=X)
     saved = hvx("cube.so", "in.npz", "--cache", "--html", "page.html", "--source", "source")
     assert saved.stdout == hvx("source/cube.py:cube", "--cache").stdout
-    assert re.search(r"^  cube\.py:8 +9\d\.\d%", saved.stdout, re.M)
+    assert re.search(r"^ +cube\.py:8 +\d\d\.\d% .* latency ", saved.stdout, re.M)
     with open("page.html", encoding="utf-8") as page:
         assert "v * v * v" in page.read()
 

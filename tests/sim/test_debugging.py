@@ -29,7 +29,8 @@ def test_a_trace_shows_each_packet_and_its_changes_in_their_lane_type():
     assert events[3].changes["v4.h"][:4].tolist() == [0, 0, -64, 63]
     assert "v0 = [3fc00000 3fc00000" in str(events[0]) and "q1 = 11111000" in str(events[4])
     assert "r2 = 0x00000005" in str(events[1])
-    assert events[-1].cycles == result.cycles == run(body, 1.5).cycles
+    assert [event.cycles for event in events] == [2, 4, 6, 8, 10, 11]
+    assert result.cycles == run(body, 1.5).cycles
 
 
 def test_a_breakpoint_stops_before_its_packet_each_time_and_may_change_registers():

@@ -1,10 +1,13 @@
 """A packet's instructions act at once, in every tier."""
 
+import itertools
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from hvxdsl.sim.engine import optimiser
-from tests.sim.guest import TIERS, has_regions, load
+from tests.sim.guest import TIERS, fault, has_regions, load, run
 
 TWO_COMPOUNDS = """{ p1 = cmp.gtu(r0,r1); if (!p1.new) jump:nt 2f
       p1 = tstbit(r0,#0); if (p1.new) jump:nt 1f }
@@ -100,9 +103,50 @@ def test_a_gather_feeds_its_store(call):
         np.arange(32, dtype="i4")[::-1] * 8,
         np.zeros(32, "i4"),
     )
-    body = """r3 = #255
-        m0 = r3
-        v0 = vmem(r1+#0)
-        { vtmp.w = vgather(r0,m0,v0.w).w; vmem(r2+#0) = vtmp.new }"""
+    body = """allocframe(#16)
+        { memd(r29+#0) = r1:0; memw(r29+#8) = r2; r1:0 = combine(#1,##4096) }
+        call HAP_request_VTCM
+        { r5:4 = memd(r29+#0); r2 = memw(r29+#8); r3 = #255 }
+        { v1 = vmem(r4+#0); m0 = r3 }
+        { v2 = vmem(r4+#1); vmem(r0+#0) = v1 }
+        { v0 = vmem(r5+#0); vmem(r0+#1) = v2 }
+        { vtmp.w = vgather(r0,m0,v0.w).w; vmem(r0+#2) = vtmp.new }
+        v0 = vmem(r0+#2)
+        vmem(r2+#0) = v0
+        deallocframe"""
     call(body, table, offsets, found)
     assert np.array_equal(found, table[offsets // 4])
+
+
+def test_an_illegal_packet_stops_the_run_when_it_is_reached():
+    three_stores = "p0 = cmp.eq(r0,#0)\nif (p0) jumpr r31\n.word 0xa1854100, 0xa1854201, 0xa185c302"
+    run(three_stores, 0)
+    with fault("invalid-packet", r"illegal: .*f\+0x8"):
+        run(three_stores, 1)
+
+
+@pytest.mark.parametrize(
+    ("packet", "clashes"),
+    [
+        ("if (p0) r5 = #3; if (p1) r5 = #4", lambda a, b: a and b),
+        ("if (!p0) r5:4 = combine(r2,r2); if (p1) r5 = memw(r2)", lambda a, b: b and not a),
+        ("if (p0) v0 = v1; if (!p1) v0 = v2", lambda a, b: a and not b),
+        ("p0 = cmp.eq(r1,#0); if (p0.new) r5 = #3; if (!p1) r5 = #4", lambda a, b: not b),
+        ("if (p0) r5 = #3; if (p1) r4 = #4", lambda a, b: False),
+    ],
+)
+def test_two_conditional_writes_must_not_both_happen(call, packet, clashes):
+    body = f"{{ p0 = cmp.eq(r0,#1); p1 = cmp.eq(r1,#1) }}\n{{ {packet} }}"
+    for a, b in itertools.product((0, 1), repeat=2):
+        with fault("invalid-packet", "both conditions hold") if clashes(a, b) else nullcontext():
+            call(body, a, b, np.zeros(1, "i4"))
+
+
+@pytest.mark.parametrize(
+    ("offset", "writable", "kind"),
+    [(128, True, None), (4096, True, "out-of-bounds"), (0, False, "read-only")],
+)
+def test_a_masked_store_needs_its_page_whatever_its_mask(offset, writable, kind):
+    machine, module = load("q0 = vcmp.gt(v0.w,v0.w)\nif (q0) vmem(r0+#0) = v0")
+    with fault(kind, "page that cannot be written") if kind else nullcontext():
+        module.call("f", machine.allocate(128, writable=writable).address + offset)

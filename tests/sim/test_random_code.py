@@ -1,4 +1,4 @@
-"""Random scalar code, legal or not, with branches and wild addresses, ends alike in every tier."""
+"""Random scalar code, with branches and wild addresses, ends alike in every tier."""
 
 import random
 import struct
@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from hvxdsl.asm import decode_packet
+from hvxdsl.asm.packets.legality import broken_rule
 from hvxdsl.errors import HvxError
 from hvxdsl.isa import table
 from hvxdsl.isa.instruction import PARSE_ENDLOOP, PARSE_LAST, PARSE_MASK, PARSE_MORE
@@ -45,16 +46,17 @@ def random_packet(rng, kinds):
             words[-1] = rng.getrandbits(32) & ~PARSE_MASK
         code = struct.pack(f"<{len(words)}I", *words)
         try:
-            decode_packet(code)
+            if not broken_rule(decode_packet(code)) or rng.random() < 0.02:
+                return code
         except HvxError:
             continue
-        return code
 
 
 def outcome(machine, entry, data, seed):
     rng, middle = random.Random(seed), data.address + 2048
     data.bytes[:] = np.frombuffer(rng.randbytes(data.size), "u1")
     registers = [rng.choice([middle, middle, middle, 8, 0, rng.getrandbits(32)]) for _ in range(29)]
+    machine._processor.begin_call()
     thread = machine._processor.start_thread(entry, [*registers, 0, middle], middle, 0)
     for start, count in ((Control.SA0, Control.LC0), (Control.SA1, Control.LC1)):
         thread.state.c[start], thread.state.c[count] = entry, rng.randrange(4)

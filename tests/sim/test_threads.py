@@ -1,12 +1,17 @@
 """Threads, and their critical path on the modelled clock."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 
-from hvxdsl.sim import Machine
+from hvxdsl import sim
 from tests.sim.guest import PROGRAMS, compile_library, fault, has_regions
 
 ALONE, IN_TURN, ATOMICALLY, RECURSE = range(4)
+FREE_THREADS = replace(sim.Chip.load(), thread_creation=0, wake=0, import_call=0, scalar_miss_latency=20)
+Machine = partial(sim.Machine, chip=FREE_THREADS)
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +26,17 @@ def test_cycles_are_the_critical_path_and_packets_the_sum(library, threads):
     assert 100_000 < parallel.cycles < 100_500
     assert 0 < parallel.packets - threads * 100_000 < 500
     assert serial.value == threads and 0 < serial.cycles - threads * 100_000 < 1000
+
+
+def test_creating_and_waking_threads_takes_time(library):
+    free, dear = (
+        Machine(chip=replace(FREE_THREADS, thread_creation=creation, wake=wake))
+        .load(library)
+        .call("fork_join", ALONE, 3, 100_000)
+        for creation, wake in ((0, 0), (5000, 700))
+    )
+    assert dear.cycles - free.cycles == pytest.approx(3 * 5000 + 700, abs=50)
+    assert dear.core_cycles - free.core_cycles == pytest.approx(3 * 5000 + 700, abs=50)
 
 
 def test_atomics_lose_no_update(library):

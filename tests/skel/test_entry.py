@@ -97,7 +97,8 @@ def test_one_more_output_of_16_bytes_gets_the_ticks():
         assert call.buffer("y").untouched
         assert dsp.invoke(0x02040200, [*call.buffers, ticks]) == 0
         start, end = ticks.bytes.view("<u8").tolist()
-        assert end - start == pytest.approx(dsp.last.cycles / 73, abs=2)
+        # The entry misses on its arguments before it reads the timer.
+        assert end - start == pytest.approx((dsp.last.cycles - 406) / 73, abs=2)
         assert np.array_equal(call.outputs()["y"], 2 * ramp(9000))
 
 

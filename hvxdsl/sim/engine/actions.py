@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
+from typing import NamedTuple
+
 from hvxdsl.isa import Form
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
@@ -9,6 +12,7 @@ from hvxdsl.sim.memory import GUARD
 from hvxdsl.sim.semantics import REGISTER_TYPES, Control
 from hvxdsl.sim.semantics.context import File, Part
 from hvxdsl.sim.semantics.values import U8, U32
+from hvxdsl.sim.timing.records import Event
 
 STACK_POINTER = 29
 LPCFG_SHIFT = 8
@@ -73,6 +77,28 @@ def store_gathered(meaning: Action) -> Action:
         emitter.has_gather = True
         meaning(emitter)
         emitter.has_gather = False
+
+    return action
+
+
+def drain(emitter: Emitter) -> None:
+    """Wait for the vector loads that have missed."""
+    emitter.log(Event.DRAIN, emitter.ir.constant(U32, 0))
+
+
+class Guard(NamedTuple):
+    predicate: int
+    is_new: bool
+    is_negated: bool
+
+
+@cache
+def forbid_both(first: Guard, second: Guard) -> Action:
+    """For two conditional instructions of a packet that write one register."""
+
+    def action(emitter: Emitter) -> None:
+        a, b = (emitter.read("P", p, is_new).bit(0) ^ is_negated for p, is_new, is_negated in (first, second))
+        emitter.stop_unless(~(a & b), state.Stop.TWO_WRITES, emitter.ir.constant(U32, 0))
 
     return action
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,18 +13,15 @@ from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.state import VECTOR_BYTES, Stop
 from hvxdsl.sim.semantics import REGISTER_TYPES, Builder, Context, Control, Type, Value
 from hvxdsl.sim.semantics.context import File, Register
-from hvxdsl.sim.semantics.values import BOOL, U32, U64, select
+from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64, concat, select
+from hvxdsl.sim.timing import records
+from hvxdsl.sim.timing.records import Event
 
 Role = Literal[
     "old", "new", "write", "forward", "and", "status", "immediate", "extended", "pc", "next", "branch"
 ]
-# The core's clock over that of the 19.2 MHz timer, at the turbo corner.
-CYCLES_PER_TICK = 73
-_COUNTERS: dict[int, tuple[int, int]] = {
-    Control.UPCYCLELO: (state.CYCLES, 1),
-    Control.PKTCOUNTLO: (state.PACKETS, 1),
-    Control.UTIMERLO: (state.CYCLES, CYCLES_PER_TICK),
-}
+_COUNTERS = (Control.UPCYCLELO, Control.PKTCOUNTLO, Control.UTIMERLO)
+_ENTRY_BYTES = ctypes.sizeof(records.Entry)
 _LIKELY = '!prof !{!"branch_weights", i32 100000, i32 1}'
 
 
@@ -52,7 +50,9 @@ class Emitter(Context):
         self.marks_writes = True
         self.whole_pages = False
         self.uses_memory = False
-        self.reads_counters = False
+        # It has the log replayed, or must wait its turn among threads. Only a handler can do either.
+        self.reads_counters = self.meets = False
+        self._atomic = 0
         self.traps = False
         self._writes: list[tuple[Binding, Value]] = []
         self._status: Value | None = None
@@ -74,8 +74,12 @@ class Emitter(Context):
         """Return `code` to Python, with `address` as the fault's, if the condition is false."""
 
     @abstractmethod
-    def with_cache(self, emit: Callable[[str], None]) -> None:
-        """Have `emit` update the cache model, given the pointer to it, if there is one."""
+    def stamp(self) -> Value:
+        """The time at which the front end issues this packet, an S64."""
+
+    @abstractmethod
+    def log_room(self, size: int) -> str:
+        """A pointer to the next bytes of the log. Whatever the packet's conditions, it must fill them."""
 
     @abstractmethod
     def has_branched(self) -> Value:
@@ -91,7 +95,7 @@ class Emitter(Context):
         if self._status is not None:
             status = Binding("status", "C", Control.USR)
             self.put(status, self.get(status) | self._status)
-        self._writes, self._status = [], None
+        self._writes, self._status, self._atomic = [], None, 0
 
     def function(self, header: str) -> str:
         return "\n".join([header + " nounwind {", "entry:", *self.ir.lines, "}"])
@@ -165,12 +169,17 @@ class Emitter(Context):
     def read(self, file: File, register: Register, new: bool = False) -> Value:
         if file == "C" and isinstance(register, int) and register & ~1 in _COUNTERS:
             self.reads_counters = True
-            offset, divisor = _COUNTERS[register & ~1]
-            count = self.ir.emit(U64, f"udiv {self.field(offset, U64)}, {divisor}")
+            count = self._counter(register & ~1)
             return (count >> 32 * (register & 1)).to(U32)
         if not new:
             return self.get(Binding("old", file, register))
         return self._latest(Binding("write", file, register), self.get(Binding("new", file, register)))
+
+    def _counter(self, register: int) -> Value:
+        if register == Control.PKTCOUNTLO:
+            return self.field(state.PACKETS, U64)
+        clock, in_ticks = self.pointer("%state", state.CLOCK), register == Control.UTIMERLO
+        return self.ir.emit(U64, f"call i64 @hvx.read_clock(ptr {clock}, i64 {in_ticks:d})")
 
     def _latest(self, binding: Binding, otherwise: Value) -> Value:
         """What this instruction has written to a slot so far."""
@@ -218,15 +227,43 @@ class Emitter(Context):
             address &= -size
         return address, Stop.ACCESS | state.IS_ALIGNED * aligned | size << state.SIZE_SHIFT
 
-    def _touch(self, address: Value, size: int) -> None:
-        self.with_cache(lambda cache: self.line(f"call void @hvx.touch(ptr {cache}, {address}, i32 {size})"))
+    def log(self, kind: int, address: Value, *more: Value, when: Value | None = None) -> None:
+        """Add an entry, and the values that follow it. One with a condition has none."""
+        entry, offset = self.log_room(_ENTRY_BYTES + sum(value.type.size for value in more)), _ENTRY_BYTES
+        stamp = self.stamp()
+        kinds = kind if when is None else select(self.settled(when), stamp.like(kind), Event.NOTHING)
+        self.deposit(entry, address, 4)
+        self.deposit(self.pointer(entry, records.Entry.site.offset), self.packet_address(), 4)
+        self.deposit(self.pointer(entry, records.Entry.stamp.offset), stamp + kinds, 8)
+        for value in more:
+            self.deposit(self.pointer(entry, offset), self.settled(value))
+            offset += value.type.size
+
+    def _log_access(
+        self,
+        kind: int,
+        address: Value,
+        size: int,
+        aligned: bool,
+        when: Value | None,
+        mask: Value | None = None,
+    ) -> None:
+        # `note_lanes` has logged the elements of a gather or scatter.
+        if size < VECTOR_BYTES and not aligned:
+            return
+        kind |= size.bit_length() - 1 | self._atomic
+        if mask is None:
+            self.log(kind, address, when=when)
+            return
+        enabled = (mask if when is None else select(when, mask, 0)).view(U8).signed < 0
+        self.log(kind | records.MASKED | records.GATHERED * self.has_gather, address, enabled)
 
     def load(self, address: Value, type_: Type, when: Value | None = None, aligned: bool = True) -> Value:
+        address, code = self._access(address, type_.size, aligned)
+        self._log_access(0, address, type_.size, aligned, when)
         before = self.block
         with self.only_if(when):
-            address, code = self._access(address, type_.size, aligned)
             self.stop_unless(self._inside(address, type_.size, memory.READ_BOUNDS, aligned), code, address)
-            self._touch(address, type_.size)
             value = self.fetch(self.pointer("%memory", address), type_)
             loaded = self.block
         if when is None:
@@ -242,15 +279,15 @@ class Emitter(Context):
         mask: Value | None = None,
     ) -> None:
         size = value.type.size
+        address, code = self._access(address, size, aligned)
+        self._log_access(records.WRITE, address, size, aligned, when, mask)
         with self.only_if(when):
-            address, code = self._access(address, size, aligned)
             code |= state.IS_WRITE
             inside = self._inside(address, size, memory.WRITE_BOUNDS, aligned)
             data = self.pointer("%memory", address)
             marks = self.pointer(data, memory.WRITTEN)
             if mask is None:
                 self.stop_unless(inside, code, address)
-                self._touch(address, size)
                 self.deposit(data, value)
                 if self.marks_writes:
                     self.deposit(marks, value.like(-1))
@@ -262,13 +299,12 @@ class Emitter(Context):
                 self.stop_unless((address & size - 1).eq(0), code, address)
             self.set_field(state.MASKED_VALUE, value)
             self.set_field(state.MASKED_MASK, mask)
-            call = f"call i1 @hvx.store_bytes(ptr %state, ptr %memory, {address}, i32 {size})"
-            stored = self.ir.emit(BOOL, call)
-            byte_code = Stop.ACCESS | state.IS_WRITE | 1 << state.SIZE_SHIFT
-            self.stop_unless(stored, byte_code, self.field(state.FAULT_ADDRESS, U32))
+            call = f"call i64 @hvx.store_bytes(ptr %state, ptr %memory, {address.to(U64)}, i64 {size})"
+            fault, culprit = self.ir.emit(U64, call), self.field(state.FAULT_ADDRESS, U32)
+            for stop in (runtime.MASKED_BYTE, Stop.MASKED_PAGE):
+                self.stop_unless(fault.ne(stop), stop, culprit)
             self.line(f"br label %{done}")
             self.start(whole)
-            self._touch(address, size)
             self.deposit(data, value & mask | self.fetch(data, value.type) & ~mask)
             if self.marks_writes:
                 self.deposit(marks, self.fetch(marks, value.type) | mask)
@@ -277,21 +313,41 @@ class Emitter(Context):
 
     def load_locked(self, address: Value, type_: Type) -> Value:
         self.set_field(state.RESERVATION, address)
+        self.meets, self._atomic = True, records.ATOMIC
         return self.load(address, type_)
 
     def store_conditional(self, address: Value, value: Value) -> Value:
         held = self.field(state.RESERVATION, U32).eq(address)
+        self._atomic = records.ATOMIC
         self.store(address, value, held)
         self.set_field(state.RESERVATION, address.like(state.NO_RESERVATION))
         return held
 
     def l2fetch(self, address: Value, width: Value, height: Value, stride: Value) -> None:
+        address = self.settled(address)
+        self.log(Event.L2FETCH, address, width, height, stride, stride)
         # A zero in any field cancels prefetching instead.
         with self.only_if(width.ne(0) & height.ne(0) & stride.ne(0)):
-            address = self.settled(address)
             self.stop_unless(self._inside(address, 1, memory.READ_BOUNDS, False), Stop.PREFETCH, address)
-            arguments = f"ptr %memory, {address}, {width}, {height}, {stride}"
-            self.with_cache(lambda cache: self.line(f"call void @hvx.prefetch(ptr {cache}, {arguments})"))
+
+    def dcfetch(self, address: Value) -> None:
+        self.log(Event.DCFETCH, self.settled(address))
+
+    def note_lanes(self, base: Value, last: Value, addresses: Value, mask: Value, scatters: bool) -> None:
+        used = select(mask.ne(0), addresses, 0)
+        if used.type.lanes < records.MOST_LANES:
+            used = concat(used, used.like(0))
+        sizes = [last.like(mask.type.lane.size)] * 3
+        self.log(Event.SCATTER if scatters else Event.GATHER, self.settled(base), last, *sizes, used)
+
+    def pause(self, cycles: Value) -> None:
+        self.meets = True
+        self.log(Event.PAUSE, cycles)
+
+    def poll_dma(self, waits: bool) -> Value:
+        self.reads_counters = True
+        clock, site = self.pointer("%state", state.CLOCK), self.packet_address().to(U64)
+        return self.ir.emit(U64, f"call i64 @hvx.poll_dma(ptr {clock}, i64 {waits:d}, {site})").to(U32)
 
     def trap(self, number: Value) -> None:
         self.return_to_python(Stop.TRAP, number)

@@ -1,33 +1,35 @@
 """The control-flow graph that the dispatcher walks, grown as the guest runs.
 
-A node is a packet together with the results still in flight when it issues. The cycles between two nodes
-are therefore a constant, worked out once and kept on their edge, across blocks and back edges alike.
+A node is a packet together with the results still in flight when it issues. The step between two nodes
+is therefore a constant, worked out once and kept on their edge, across blocks and back edges alike.
 """
 
 from __future__ import annotations
 
 import ctypes
-import struct
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hvxdsl.errors import HvxError
-from hvxdsl.sim.engine import runtime, state, timing
+from hvxdsl.sim.engine import runtime
 from hvxdsl.sim.engine.plan import Plan
-from hvxdsl.sim.engine.state import State
-from hvxdsl.sim.engine.timing import Cost, InFlight, Timing
+from hvxdsl.sim.engine.runtime import MOST_EDGES, MOST_NODES
+from hvxdsl.sim.engine.state import State, Stop
 from hvxdsl.sim.memory import reserve
-from hvxdsl.sim.results import PacketCounts, Profile
+from hvxdsl.sim.results import PacketCounts
+from hvxdsl.sim.timing import pipeline
+from hvxdsl.sim.timing.chip import Chip
+from hvxdsl.sim.timing.pipeline import Cost, InFlight
 
-_MOST_NODES, _MOST_EDGES, _RECORD_BYTES = 1 << 22, 1 << 23, 1 << 29
+_RECORD_BYTES = 1 << 28
 # Straight-line code is translated this far ahead, to save a return to Python for each packet.
 _LOOK_AHEAD = 256
-_NODE, _EDGE = struct.Struct("=QQQQII"), struct.Struct("=IIIIQQ")
-_NO_TIMING = Timing()
+_HINTS = {None: runtime.NO_HINT, True: runtime.AS_HINTED, False: runtime.AGAINST_HINT}
+_COUNTS = slice(runtime.EdgeRow.count.offset // 8, None)
 
 
 @dataclass(eq=False, slots=True)
@@ -57,39 +59,36 @@ class Edge:
 
 
 class Graph:
-    def __init__(self, plan_at: Callable[[int], Plan | None], memory_address: int) -> None:
-        self._plan_at = plan_at
-        self._node_bytes = reserve(_MOST_NODES * _NODE.size)
-        self._edge_bytes = reserve(_MOST_EDGES * _EDGE.size)
+    def __init__(self, plan_at: Callable[[int], Plan | None], memory_address: int, chip: Chip) -> None:
+        self._plan_at, self._chip = plan_at, chip
+        tables = self._tables = runtime.Tables.from_buffer(reserve(ctypes.sizeof(runtime.Tables)))
+        tables.memory = memory_address
+        self._node_rows, self._edge_rows, self._buckets = tables.nodes, tables.edges, tables.buckets
+        self.node_table = np.frombuffer(tables.nodes, np.dtype(runtime.NodeRow))
+        self._edge_counts = np.frombuffer(tables.edges, np.int64).reshape(MOST_EDGES, -1)[:, _COUNTS]
         self._record_bytes = reserve(_RECORD_BYTES)
-        self.node_table = np.frombuffer(self._node_bytes, runtime.NODE)
-        self._edge_table = np.frombuffer(self._edge_bytes, runtime.EDGE)
-        self._buckets = np.frombuffer(reserve(4 * runtime.BUCKETS), np.uint32)
-        self._onward, self._steps = self.node_table["onward"], self.node_table["steps"]
-        self._entries = self.node_table[["region", "links", "entry"]]
         self._records_address = np.frombuffer(self._record_bytes, np.uint8).ctypes.data
         self._records_used = 0
-        tables = (self.node_table, self._edge_table, self._buckets)
-        self._tables = [
-            ctypes.c_void_p(a) for a in (memory_address, *(table.ctypes.data for table in tables))
-        ]
-        self._dispatch = runtime.dispatcher()
+        self._schedule = runtime.routines()[runtime.schedule]
         self._plans: dict[int, tuple[Plan | None, int]] = {}
         self._known: dict[tuple[int, InFlight], Node] = {}
         self.held: set[int] = set()
         # Every thread starts by a jump from node 0.
-        self.nodes = [Node(0, 0, None, ())]
-        self._edges = [Edge(0, self.nodes[0], 0, self.nodes[0], Cost(0, 0, 0, 0))]
+        self.nodes = [Node(0, 0, None, InFlight())]
+        self._edges = [Edge(0, self.nodes[0], 0, self.nodes[0], Cost())]
 
-    def run(self, thread: State, finished: bool) -> int:
-        """Run from the thread's node, or from its outcome if `finished`, and return the code of the stop."""
-        code = self._dispatch(thread.pointer, *self._tables, finished)
-        while code == state.Stop.NEW_EDGE:
-            self._extend(
-                self.nodes[thread.word(state.NODE)], thread.word(state.TAKEN), thread.word(state.TARGET)
-            )
-            code = self._dispatch(thread.pointer, *self._tables, True)
-        return code
+    def run(self, threads: Sequence[State], packets: int, until: int) -> tuple[int, int, int]:
+        """Run threads as `runtime.schedule` does: the code of the stop, whose it is, and the packets run."""
+        tables, addresses = self._tables, [thread.address for thread in threads]
+        pointers = (ctypes.c_int64 * len(threads))(*addresses)
+        arguments, executed = (ctypes.addressof(tables), ctypes.addressof(pointers), len(threads)), 0
+        while True:
+            code = self._schedule(*arguments, packets - executed, until)
+            index, executed = addresses.index(tables.chosen), executed + tables.packets
+            if code != Stop.NEW_EDGE:
+                return code, index, executed
+            fields = threads[index].fields
+            self._extend(self.nodes[fields.node], fields.taken, fields.target)
 
     def _extend(self, node: Node, taken: int, target: int) -> None:
         if not taken and node.plan is not None:
@@ -114,11 +113,11 @@ class Graph:
 
     def _check_room(self) -> None:
         if (
-            len(self.nodes) >= _MOST_NODES
-            or len(self._edges) >= _MOST_EDGES
+            len(self.nodes) >= MOST_NODES
+            or len(self._edges) >= MOST_EDGES
             or self._records_used > _RECORD_BYTES
         ):
-            raise HvxError(f"one machine cannot translate more than {_MOST_NODES} packets")
+            raise HvxError(f"one machine cannot translate more than {MOST_NODES} packets")
 
     def node(self, address: int, in_flight: InFlight) -> Node:
         node = self._known.get((address, in_flight))
@@ -126,30 +125,35 @@ class Graph:
             self._check_room()
             plan, records = self._plan(address)
             node = Node(len(self.nodes), address, plan, in_flight, records)
-            self._steps[node.index] = 0 if address in self.held else records
+            row = self._node_rows[node.index]
+            row.steps, row.meets = 0 if address in self.held else records, plan is not None and plan.meets
             self.nodes.append(node)
             self._known[address, in_flight] = node
         return node
 
     def _connect(self, source: Node, taken: int, address: int) -> Node:
         plan, _ = self._plan(address)
-        before = _NO_TIMING if source.plan is None else source.plan.timing
-        redirect = timing.redirect_cycles(before, taken, address, plan.size if plan else 0)
-        cost, in_flight = timing.issue(source.in_flight, redirect, plan.timing if plan else _NO_TIMING)
-        target = self.node(address, in_flight if plan else ())
+        before = source.plan.timing if source.plan else None
+        if plan is None:
+            cost, in_flight = pipeline.leave(before, taken), InFlight()
+        else:
+            straddles = address % pipeline.FETCH_BYTES + plan.size > pipeline.FETCH_BYTES
+            cost, in_flight = pipeline.issue(
+                self._chip, source.in_flight, before, taken, plan.timing, straddles
+            )
+        target = self.node(address, in_flight)
         self._check_room()
         edge = Edge(len(self._edges), source, taken, target, cost)
         self._edges.append(edge)
         key = runtime.edge_key(source.index, taken)
         bucket = runtime.bucket(key, address)
-        chain = int(self._buckets[bucket]) if taken else 0
-        _EDGE.pack_into(
-            self._edge_bytes, edge.index * _EDGE.size, key, address, target.index, chain, sum(cost), 0
-        )
+        chain = self._buckets[bucket] if taken else 0
+        branch = _HINTS[cost.as_hinted], pipeline.predictor_of(source.address)
+        self._edge_rows[edge.index] = (key, address, target.index, chain, *branch, *cost.advance)
         if taken:
             self._buckets[bucket] = edge.index
         else:
-            self._onward[source.index] = edge.index
+            self._node_rows[source.index].onward = edge.index
         source.edges.append(edge)
         target.sources.append(source)
         return target
@@ -162,11 +166,12 @@ class Graph:
                 self.set_runnable(node, not held)
 
     def set_runnable(self, node: Node, runnable: bool) -> None:
-        self._steps[node.index] = node.records if runnable else 0
+        self._node_rows[node.index].steps = node.records if runnable else 0
 
     def set_region(self, node: Node, address: int, links: int, way: int) -> None:
         """Have the dispatcher call host code for the node, in place of its handlers."""
-        self._entries[node.index] = address, links, way
+        row = self._node_rows[node.index]
+        row.region, row.links, row.entry = address, links, way
 
     def is_current(self, node: Node) -> bool:
         return self._known.get((node.address, node.in_flight)) is node
@@ -176,28 +181,33 @@ class Graph:
         self._plans = {address: plan for address, plan in self._plans.items() if not start <= address < end}
         for key in [key for key in self._known if start <= key[0] < end]:
             node = self._known.pop(key)
-            node.records = self._steps[node.index] = 0
+            node.records = self._node_rows[node.index].steps = 0
 
-    def edge_counts(self) -> NDArray[np.uint64]:
-        return self._edge_table["count"][: len(self._edges)].copy()
+    def edge_counts(self) -> NDArray[np.int64]:
+        """For each edge, its crossings, their core cycles, and the mispredictions among them."""
+        return self._edge_counts[: len(self._edges)].copy()
 
-    def profile_since(self, earlier: NDArray[np.uint64]) -> Profile:
+    def counts_since(
+        self, earlier: NDArray[np.int64]
+    ) -> tuple[dict[int, PacketCounts], dict[tuple[int, int], int]]:
+        """A packet gets the cycles by which it moves the later of the two clocks, so the counts add up."""
         counts = self.edge_counts()
         counts[: len(earlier)] -= earlier
         totals: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         edges: defaultdict[tuple[int, int], int] = defaultdict(int)
-        for index in np.flatnonzero(counts).tolist():
-            edge, count = self._edges[index], int(counts[index])
-            redirect, issue, stall, penalty = edge.cost
-            if edge.source.plan is not None:
-                totals[edge.source.address][3] += count * redirect
-            if edge.target.plan is not None:
-                for column, amount in enumerate((1, issue, stall, penalty)):
-                    totals[edge.target.address][column] += count * amount
-            if edge.source.plan is not None and edge.target.plan is not None:
-                edges[edge.source.address, edge.target.address] += count
-        packets = {
-            address: PacketCounts(executions, issue + stall + penalty, stall, penalty)
-            for address, (executions, issue, stall, penalty) in sorted(totals.items())
-        }
-        return Profile(packets, dict(edges))
+        for index in np.flatnonzero(counts[:, 0]).tolist():
+            edge, (count, cycles, mispredictions) = self._edges[index], counts[index].tolist()
+            cost, source, target = edge.cost, edge.source, edge.target
+            branching = min(count * cost.redirect + mispredictions * self._chip.misprediction, cycles)
+            if source.plan is not None:
+                totals[source.address][1] += branching
+                totals[source.address][3] += branching
+            if target.plan is not None:
+                cycles -= branching
+                lost = max(cycles - count * cost.issue, 0)
+                penalty = min(count * cost.penalty, lost)
+                for column, amount in enumerate((count, cycles, lost - penalty, penalty)):
+                    totals[target.address][column] += amount
+            if source.plan is not None and target.plan is not None:
+                edges[source.address, target.address] += count
+        return {address: PacketCounts(*row) for address, row in sorted(totals.items())}, dict(edges)

@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 
 from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
-from hvxdsl.sim.engine.native import ENTRY, Effort, linker
+from hvxdsl.sim.host.linker import ENTRY, Effort, linker
 from hvxdsl.sim.semantics import REGISTER_TYPES, Value
-from hvxdsl.sim.semantics.values import BOOL, U32, select
+from hvxdsl.sim.semantics.values import S64, U32, select
 
 # Gathers, scatters and histograms take long to compile, and gain nothing from being inlined.
 _MOST_INLINED_LINES = 600
@@ -42,6 +42,7 @@ class Handler:
     uses_memory: bool
     branches: bool
     traps: bool
+    meets: bool
     inlinable: bool
 
 
@@ -73,11 +74,14 @@ class _HandlerEmitter(Emitter):
         self.line(f"ret i32 {code:d}")
         self.start(onward)
 
-    def with_cache(self, emit: Callable[[str], None]) -> None:
-        cache = "%" + self.ir.fresh()
-        self.line(f"{cache} = load ptr, ptr {self.pointer('%state', state.CACHE)}")
-        with self.only_if(self.ir.emit(BOOL, f"icmp ne ptr {cache}, null"), rarely=True):
-            emit(cache)
+    def stamp(self) -> Value:
+        return self.field(state.FRONT, S64)
+
+    def log_room(self, size: int) -> str:
+        cursor = "%" + self.ir.fresh()
+        self.line(f"{cursor} = load ptr, ptr {self.pointer('%state', state.CURSOR)}")
+        self.line(f"store ptr {self.pointer(cursor, size)}, ptr {self.pointer('%state', state.CURSOR)}")
+        return cursor
 
     def has_branched(self) -> Value:
         return self.field(state.TAKEN, U32).ne(0)
@@ -103,7 +107,7 @@ def handler(key: object, action: Action, dialect: Dialect, operand_value: Callab
 
 
 def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) -> Handler:
-    runtime.dispatcher()
+    runtime.routines()
     emitter = _HandlerEmitter(strict, operand_value)
     emitter.run(action)
     arguments = len(emitter.bindings)
@@ -114,6 +118,7 @@ def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) 
     emitter.line("ret i32 %code")
     text = emitter.module(f"define i32 {ENTRY}(ptr %state, ptr %memory, ptr %step)")
     has_vectors = any(binding.file in ("V", "Q") for binding in emitter.bindings)
+    is_special = emitter.traps or emitter.reads_counters or emitter.meets
     return Handler(
         action,
         linker().function(text, emitter.ir.helpers.values(), Effort.USUAL if has_vectors else Effort.QUICK),
@@ -123,5 +128,6 @@ def _compile(action: Action, strict: bool, operand_value: Callable[[str], int]) 
         emitter.uses_memory,
         Binding("branch") in emitter.bindings,
         emitter.traps,
-        not (emitter.traps or emitter.reads_counters or len(emitter.ir.lines) > _MOST_INLINED_LINES),
+        emitter.meets,
+        not (is_special or len(emitter.ir.lines) > _MOST_INLINED_LINES),
     )

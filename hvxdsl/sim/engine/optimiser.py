@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hvxdsl.sim.engine.graph import Graph, Node
 from hvxdsl.sim.engine.region import RegionOptions, compile_regions
-from hvxdsl.sim.engine.timing import InFlight
+from hvxdsl.sim.timing.pipeline import InFlight
 
 
 @dataclass(frozen=True)

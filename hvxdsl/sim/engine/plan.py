@@ -6,20 +6,28 @@ needs a value that an earlier step overwrites, the packet starts by copying it t
 
 from __future__ import annotations
 
+import itertools
+import re
 import struct
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from hvxdsl.asm import DecodedPacket
-from hvxdsl.sim.engine import actions, runtime, state, timing
+from hvxdsl.asm.packets.legality import broken_rule
+from hvxdsl.isa import Form, Instruction
+from hvxdsl.sim.engine import actions, runtime, state
 from hvxdsl.sim.engine.emitter import Action, Binding
 from hvxdsl.sim.engine.handlers import Dialect, Handler
-from hvxdsl.sim.engine.tasks import STATUS, Task, engine_task, instruction_tasks
-from hvxdsl.sim.engine.timing import Timing
+from hvxdsl.sim.engine.tasks import STATUS, Task, engine_task, guard_of, instruction_tasks
+from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.semantics.context import File
+from hvxdsl.sim.timing.pipeline import Timing
 
 _STACK_POINTER = state.slot("R", actions.STACK_POINTER)
+_SHARED_RESULTS = {STATUS, *(state.slot("P", number) for number in range(4))}
+# These wait for the vector unit.
+_DRAINS = re.compile(r"vextract|^barrier|^syncht|^release")
 _COPIES: dict[File, Action] = {file: actions.copy(file) for file in ("R", "P", "C", "V", "Q")}
 
 
@@ -37,6 +45,7 @@ class Plan:
     records: bytes
     timing: Timing
     always_continues: bool
+    meets: bool
     inlinable: bool
 
 
@@ -140,25 +149,64 @@ def _copy_step(file: File, source: int, destination: int) -> Step:
     return Step(compiled, tuple(slots[binding] for binding in compiled.bindings))
 
 
-def _timing(tasks: list[Task], ends_loop: bool) -> Timing:
-    issue, penalty, passed = timing.SCALAR_ISSUE, 0, 0
-    reads: list[tuple[int, int]] = []
-    writes: list[tuple[int, int]] = []
-    outcomes: list[int] = []
-    forwarded: frozenset[int] = frozenset()
+@cache
+def _drains(form: Form) -> bool:
+    return bool(_DRAINS.search(form.syntax))
+
+
+def _hinted(tasks: list[Task]) -> tuple[bool, ...]:
+    """A conditional branch without a hint counts as `:nt`."""
+    syntaxes = [
+        task.shape.form.syntax if task.shape.form else "" for task in tasks if task.shape.handler.branches
+    ]
+    if not any("if " in syntax for syntax in syntaxes):
+        return ()
+    outcomes, passed = [], True
+    for syntax in syntaxes:
+        is_conditional, is_likely = "if " in syntax, ":t" in syntax
+        outcomes.append(passed and (is_likely or not is_conditional))
+        passed = passed and not is_likely
+    return passed, *outcomes
+
+
+def _timing(packet: DecodedPacket, tasks: list[Task]) -> Timing:
+    forms = [instruction.form for instruction in packet.instructions]
+    reads: tuple[list[tuple[int, int]], ...] = [], []
+    writes: tuple[list[tuple[int, int]], ...] = [], []
+    forwarded = frozenset[int]().union(*[task.forwarded for task in tasks])
+    qfloats: frozenset[int] = frozenset()
     for task in tasks:
-        shape = task.shape
-        issue = timing.HVX_ISSUE if shape.is_hvx else issue
-        penalty += shape.penalty
-        reads += task.read_stages
-        writes += task.write_stages
-        forwarded |= task.forwarded
-        if shape.handler.branches:
-            outcomes.append(passed + shape.outcomes[0])
-            passed += shape.outcomes[1]
-    if forwarded:
-        reads = [read for read in reads if read[0] not in forwarded]
-    return Timing(issue, penalty, tuple(reads), tuple(sorted(writes)), (passed, *outcomes), ends_loop)
+        for read in task.read_stages:
+            if read[0] not in forwarded:
+                reads[read[0] >= state.FIRST_VECTOR].append(read)
+        for write in task.write_stages:
+            writes[write[0] >= state.FIRST_VECTOR].append(write)
+        if task.shape.form and ".qf" in task.shape.form.syntax.partition("=")[0]:
+            qfloats |= task.written
+    return Timing(
+        sum([form.is_hvx for form in forms]),
+        tuple(reads[0]),
+        tuple(writes[0]),
+        tuple(reads[1]),
+        tuple(writes[1]),
+        qfloats,
+        _hinted(tasks),
+        any("vmemu" in form.syntax for form in forms),
+        any("loop" in form.syntax for form in forms),
+        packet.endloop0 or packet.endloop1,
+        any(map(_drains, forms)),
+    )
+
+
+def _write_checks(parts: list[tuple[Instruction, frozenset[int]]]) -> list[Task]:
+    """Two conditional writes of one register are legal, and an exception if both happen."""
+    checks = []
+    for (first, its), (second, others) in itertools.combinations(parts, 2):
+        if any(slot < state.PACKET_LOCAL for slot in (its & others) - _SHARED_RESULTS):
+            a, b = guard_of(first), guard_of(second)
+            if a and b and a != b._replace(is_negated=not b.is_negated):
+                checks.append(engine_task(actions.forbid_both(a, b)))
+    return checks
 
 
 def _stack_checks(tasks: list[Task]) -> list[Task]:
@@ -178,25 +226,33 @@ def _last_record() -> bytes:
 
 
 def plan_packet(packet: DecodedPacket, address: int, dialect: Dialect) -> Plan:
-    """Raises SimulationError if the packet holds an instruction that this machine refuses."""
+    """Raises SimulationError if the packet is illegal, or holds an instruction that this machine refuses."""
     instructions = packet.instructions
     tasks: list[Task] = []
     # Two compounds may compare into one predicate, and then both compares must run before either jump.
     split = len(instructions) > 1 and sum([instruction.form.is_compound for instruction in instructions]) > 1
+    writers = []
     for instruction in instructions:
         tasks += instruction_tasks(instruction, dialect, split and instruction.form.is_compound)
+        if instruction.form.is_predicated:
+            writers.append((instruction, tasks[-1].written))
+    if rule := broken_rule(packet):
+        hint = "A phone takes an exception, or gives a result that is not defined."
+        raise SimulationError("invalid-packet", f"the packet is illegal: {rule}", hint=hint)
     if len(tasks) > 1 and not _is_in_order(tasks):
         tasks = _order(tasks)
-    tasks += _stack_checks(tasks)
+    tasks += _stack_checks(tasks) + _write_checks(writers)
+    if any(_drains(instruction.form) for instruction in instructions):
+        tasks.append(engine_task(actions.drain))
     if packet.endloop0:
         tasks.append(engine_task(actions.end_loop0))
     if packet.endloop1:
         tasks.append(engine_task(actions.end_loop1))
     steps = _steps(tasks, address, packet.size)
-    records, continues, inlinable = b"", True, True
+    records, continues, meets, inlinable = b"", True, False, True
     for handler, arguments in steps:
         records += handler.record.pack(handler.address, *arguments)
         continues = continues and not (handler.branches or handler.traps)
-        inlinable = inlinable and handler.inlinable
-    cycles = _timing(tasks, packet.endloop0 or packet.endloop1)
-    return Plan(address, packet.size, steps, records + _last_record(), cycles, continues, inlinable)
+        meets, inlinable = meets or handler.meets, inlinable and handler.inlinable
+    timing = _timing(packet, tasks)
+    return Plan(address, packet.size, steps, records + _last_record(), timing, continues, meets, inlinable)

@@ -7,29 +7,29 @@ Writes go to the state as well, so an exit has nothing to save, and the region c
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.emitter import Binding, Emitter
 from hvxdsl.sim.engine.graph import Edge, Node
-from hvxdsl.sim.engine.native import ENTRY, linker
+from hvxdsl.sim.host.linker import ENTRY, linker
 from hvxdsl.sim.semantics import REGISTER_TYPES, Type, Value
-from hvxdsl.sim.semantics.values import BOOL, U8, U32, U64
+from hvxdsl.sim.semantics.values import BOOL, S64, U8, U32, U64, select
+from hvxdsl.sim.timing.chip import Chip
+from hvxdsl.sim.timing.pipeline import Advance, predict, predictor_of, queue_cycles
+from hvxdsl.sim.timing.records import TIME_SHIFT
 
 # A stop's code, the branch taken and the node's link share one word on the way out.
 _TAKEN_SHIFT, _LINK_SHIFT = 16, 32
-# One addition does all the counting: the tally has the cycles since entry in its low half, and the packets
-# less their limit in its high half, so that it is negative until the limit is reached.
-_ONE_PACKET = 1 << 32
-_PARAMETERS = "ptr noalias %state, ptr noalias %memory, ptr %links, ptr %edges, i32 %way"
+_PARAMETERS = "ptr noalias %state, ptr noalias %memory, ptr %links, ptr %tables, i32 %way"
 
 
 @dataclass(frozen=True)
 class RegionOptions:
     strict_alignment: bool
     count_edges: bool
-    cache_model: bool
+    chip: Chip
     # Whether anyone can ask which bytes are unwritten. Nobody can in a static program.
     marks_writes: bool = True
     # Whether every buffer fills its pages, now and from now on, so that a mapped page is check enough.
@@ -62,14 +62,23 @@ class _Join:
 
 @dataclass
 class _Path:
-    """What is known on the way from the last join: slots' values, and what is yet to be tallied."""
+    """What is known on the way from the last join: slots' values, and what is yet to be counted."""
 
     join: _Join
     values: dict[int, Value] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)
     # The line of each store to the state since the last branch, which a later one makes needless.
     stores: dict[int, int] = field(default_factory=dict)
-    tally: int = 0
+    packets: int = 0
+    # The clocks before `advance`, and the log's cursor before `logged` bytes, once they are loaded.
+    clocks: tuple[Value, Value] | None = None
+    advance: Advance = field(default_factory=Advance)
+    cursor: str | None = None
+    logged: int = 0
+
+    def fork(self, keeps_stores: bool) -> _Path:
+        stores = self.stores if keeps_stores else {}
+        return replace(self, values=dict(self.values), written=set(self.written), stores=stores)
 
 
 class _RegionEmitter(Emitter):
@@ -133,9 +142,40 @@ class _RegionEmitter(Emitter):
         self.branch_likely(condition, onward, "exit")
         self.start(onward)
 
-    def with_cache(self, emit: Callable[[str], None]) -> None:
-        if self._options.cache_model:
-            emit("%cache")
+    def _loaded_clocks(self, path: _Path) -> tuple[Value, Value]:
+        path.clocks = path.clocks or (self.field(state.FRONT, S64), self.field(state.BACK, S64))
+        return path.clocks
+
+    def _later(self, path: _Path, front_term: int, back_term: int) -> Value:
+        front, back = self._loaded_clocks(path)
+        # The vector unit is never further behind than the queue allows, so often its term cannot win.
+        if back_term + (queue_cycles(self._options.chip) << TIME_SHIFT) <= front_term:
+            return front + front_term
+        return back + back_term if front_term < 0 else (front + front_term).maximum(back + back_term)
+
+    def _advanced_clocks(self, path: _Path) -> tuple[Value, Value]:
+        path.clocks = self._later(path, *path.advance[:2]), self._later(path, *path.advance[2:])
+        path.advance = Advance()
+        return path.clocks
+
+    def stamp(self) -> Value:
+        return self._later(self._path, *self._path.advance[:2])
+
+    def log_room(self, size: int) -> str:
+        path = self._path
+        if path.cursor is None:
+            path.cursor = "%" + self.ir.fresh()
+            self.line(f"{path.cursor} = load ptr, ptr {self.pointer('%state', state.CURSOR)}")
+        path.logged += size
+        return self.pointer(path.cursor, path.logged - size)
+
+    def _commit(self, path: _Path) -> None:
+        """Bring the clocks and the cursor in the state up to date."""
+        for offset, clock in zip((state.FRONT, state.BACK), self._advanced_clocks(path), strict=True):
+            self.set_field(offset, clock)
+        if path.cursor is not None:
+            end = self.pointer(path.cursor, path.logged)
+            self.line(f"store ptr {end}, ptr {self.pointer('%state', state.CURSOR)}")
 
     def has_branched(self) -> Value:
         result = self.ir.constant(BOOL, 0)
@@ -160,9 +200,9 @@ class _RegionEmitter(Emitter):
         return self.function(f"define internal i32 {name}({_PARAMETERS})")
 
     def _emit_entry(self) -> None:
-        self.line(f"%cache = load ptr, ptr {self.pointer('%state', state.CACHE)}")
+        # The tally is the packets less their limit, so that it is negative until the limit is reached.
         self.line("%tally = alloca i64")
-        self.deposit("%tally", self.field(state.PACKETS, U64) - self.field(state.PACKET_LIMIT, U64) << 32, 8)
+        self.deposit("%tally", self.field(state.PACKETS, U64) - self.field(state.PACKET_LIMIT, U64), 8)
         joins = list(self._joins.values())
         for join in joins:
             for slot, type_ in {**join.read, **join.carried}.items():
@@ -189,7 +229,7 @@ class _RegionEmitter(Emitter):
             self._arguments = dict(zip(handler.bindings, arguments, strict=True))
             self._constants = handler.constants
             self.run(handler.action)
-        self._path.tally += _ONE_PACKET
+        self._path.packets += 1
         for target, when, taken in self._branches:
             if when is None:
                 self._emit_outcome(taken, target)
@@ -217,40 +257,62 @@ class _RegionEmitter(Emitter):
         elif edges:
             self._follow(edges[0])
             return
-        self._leave(self._path.tally, taken, "0" if target is None else target.ref)
+        self._leave(self._path.packets, taken, "0" if target is None else target.ref)
 
-    def _leave(self, tally: int, taken: int, target: str) -> None:
+    def _leave(self, packets: int, taken: int, target: str) -> None:
         """Have the dispatcher follow the edge."""
-        self._add("%tally", tally)
+        self._add("%tally", packets)
+        self._commit(replace(self._path))
         self._exit_from_here(taken << _TAKEN_SHIFT, target)
         self.line("br label %exit")
 
-    def _add(self, counter: str, amount: int) -> Value:
+    def _add(self, counter: str, amount: int | Value) -> Value:
         total = self.fetch(counter, U64, 8) + amount
         self.deposit(counter, total, 8)
         return total
 
-    def _follow(self, edge: Edge) -> None:
-        path, node, cycles = self._path, edge.target, sum(edge.cost)
-        label = f"n{self._numbers[node]}"
-        if node not in self._joins:
-            stores = {} if self._branches else path.stores
-            onward_path = _Path(path.join, dict(path.values), set(path.written), stores, path.tally + cycles)
-            self._work.append((label, node, onward_path))
-        elif node.address > edge.source.address:
-            self._add("%tally", path.tally + cycles)
-        else:
-            # Every loop has an edge that goes no further forward, so looking here bounds the run.
-            onward, pause = self.ir.fresh(), self.ir.fresh()
-            self.branch_likely(self._add("%tally", path.tally + cycles).signed < 0, onward, pause)
-            self.start(pause)
-            self._leave(-cycles, edge.taken, str(node.address))
-            self.start(onward)
-        if self._options.count_edges:
+    def _cross(self, edge: Edge, path: _Path) -> None:
+        """Move the clocks, as the dispatcher does."""
+        counts = {"count": self.ir.constant(S64, 1)}
+        before = Value.maximum(*self._advanced_clocks(path)) if self._options.count_edges else None
+        if edge.cost.as_hinted is not None:
+            front, back = self._advanced_clocks(path)
+            counter = state.PREDICTORS + predictor_of(edge.source.address)
+            is_wrong, learnt = predict(self.field(counter, U8), self.ir.constant(BOOL, edge.cost.as_hinted))
+            self.set_field(counter, learnt)
+            penalty = front.like(self._options.chip.misprediction << TIME_SHIFT)
+            path.clocks, counts["mispredictions"] = (
+                (front + select(is_wrong, penalty, 0), back),
+                is_wrong.to(S64),
+            )
+        path.advance = path.advance.then(edge.cost.advance)
+        if before is not None:
+            counts["cycles"] = Value.maximum(*self._advanced_clocks(path)) - before >> TIME_SHIFT
             index = self.fetch(self.pointer("%links", 4 * len(self.links)), U32, 4)
             self.links.append(edge.index)
-            row = self.pointer("%edges", index * runtime.EDGE.itemsize)
-            self._add(self.pointer(row, runtime.EDGE_COUNT), 1)
+            row = self.pointer(
+                "%tables", index * ctypes.sizeof(runtime.EdgeRow) + runtime.Tables.edges.offset
+            )
+            for name, amount in counts.items():
+                self._add(self.pointer(row, getattr(runtime.EdgeRow, name).offset), amount)
+
+    def _follow(self, edge: Edge) -> None:
+        path, node = self._path.fork(keeps_stores=not self._branches), edge.target
+        label = f"n{self._numbers[node]}"
+        if node in self._joins:
+            tally = self._add("%tally", path.packets)
+            if node.address <= edge.source.address:
+                # Every loop has an edge that goes no further forward, so looking here bounds the run.
+                onward, pause = self.ir.fresh(), self.ir.fresh()
+                self.branch_likely(tally.signed < 0, onward, pause)
+                self.start(pause)
+                self._leave(0, edge.taken, str(node.address))
+                self.start(onward)
+        self._cross(edge, path)
+        if node in self._joins:
+            self._commit(path)
+        else:
+            self._work.append((label, node, path))
         if node is path.join.node:
             label += ".again"
             for slot in sorted(path.written & path.values.keys()):
@@ -271,20 +333,19 @@ class _RegionEmitter(Emitter):
         self.set_field(state.TAKEN, outcome.to(U32) >> _TAKEN_SHIFT)
         self.set_field(state.NODE, self.fetch(self.pointer("%links", outcome >> _LINK_SHIFT << 2), U32, 4))
         tally = self.fetch("%tally", U64, 8)
-        self.set_field(state.PACKETS, self.field(state.PACKET_LIMIT, U64) + (tally.signed >> 32))
-        self.set_field(state.CYCLES, self.field(state.CYCLES, U64) + (tally & _ONE_PACKET - 1))
+        self.set_field(state.PACKETS, self.field(state.PACKET_LIMIT, U64) + tally)
         self._emit_chain(outcome.to(U32) & (1 << _TAKEN_SHIFT) - 1)
 
     def _emit_chain(self, code: Value) -> None:
         """Jump straight to the next region. The host predicts this jump better than the dispatcher's one."""
         with self.only_if(code.eq(0)):
-            self.line("%next = call ptr @hvx.chain(ptr %state, ptr %edges)")
+            self.line("%next = call ptr @hvx.chain(ptr %state, ptr %tables)")
             self.branch_likely(self.ir.emit(BOOL, "icmp ne ptr %next, null"), "chain", "dispatch")
             self.start("chain")
-            self.line(f"%region = load ptr, ptr {self.pointer('%next', runtime.NODE_REGION)}")
-            self.line(f"%its.links = load ptr, ptr {self.pointer('%next', runtime.NODE_LINKS)}")
-            way = self.fetch(self.pointer("%next", runtime.NODE_ENTRY), U32, 4)
-            arguments = f"ptr %state, ptr %memory, ptr %its.links, ptr %edges, {way}"
+            self.line(f"%region = load ptr, ptr {self.pointer('%next', runtime.NodeRow.region.offset)}")
+            self.line(f"%its.links = load ptr, ptr {self.pointer('%next', runtime.NodeRow.links.offset)}")
+            way = self.fetch(self.pointer("%next", runtime.NodeRow.entry.offset), U32, 4)
+            arguments = f"ptr %state, ptr %memory, ptr %its.links, ptr %tables, {way}"
             self.line(f"%code = musttail call i32 %region({arguments})")
             self.line("ret i32 %code")
             self.start("dispatch")

@@ -3,33 +3,52 @@
 from __future__ import annotations
 
 import ctypes
+from ctypes import c_uint8, c_uint32
 from enum import IntEnum
 
 import numpy as np
 
 from hvxdsl.sim.semantics.context import File
+from hvxdsl.sim.timing.records import Clock, words
 
 VECTOR_BYTES = 128
+_Vector = c_uint8 * VECTOR_BYTES
 
-# Byte offsets in the state.
-_R, _C, _P = 0, 128, 256
-ALL_ONES = 260
-# Which of the last packet's branches was taken, counting from 1, and where it went.
-TAKEN, TARGET = 264, 268
-NODE, FAULT_ADDRESS = 272, 276
-PACKETS, CYCLES, PACKET_LIMIT = 280, 288, 296
-CACHE = 304
-RESERVATION, STACK_LIMIT, PREVIOUS_NODE = 312, 316, 320
-# The graph's tables, which the dispatcher leaves here for regions.
-NODES, BUCKETS = 328, 336
-_V = FIRST_VECTOR = 512
-_Q = FIRST_Q = _V + 32 * VECTOR_BYTES
-# Nothing from here on outlives its packet, so a compiled region need not store it.
-PACKET_LOCAL = _Q + 4 * VECTOR_BYTES
-MASKED_VALUE, MASKED_MASK = PACKET_LOCAL, PACKET_LOCAL + VECTOR_BYTES
-_HIDDEN_V = MASKED_MASK + VECTOR_BYTES
-SPARE = _HIDDEN_V + 3 * VECTOR_BYTES
-SPARE_END = _SIZE = SPARE + 64 * VECTOR_BYTES
+
+class Layout(ctypes.Structure):
+    _fields_ = (
+        *words("r c", c_uint32 * 32),
+        ("p", c_uint8 * 4),
+        ("all_ones", c_uint32),
+        # Which of the last packet's branches was taken, counting from 1, and where it went.
+        *words("taken target", c_uint32),
+        # If the node has `finished`, the dispatcher must first follow that outcome.
+        *words("node previous_node finished fault_address reservation stack_limit", c_uint32),
+        *words("packets packet_limit"),
+        ("to_a_whole_vector", c_uint8 * 200),
+        ("v", _Vector * 32),
+        ("q", _Vector * 4),
+        *words("masked_value masked_mask", _Vector),
+        ("hidden_v", _Vector * 3),
+        ("spare", _Vector * 64),
+        ("clock", Clock),
+    )
+
+
+def _offsets(names: str) -> list[int]:
+    return [getattr(Layout, name).offset for name in names.split()]
+
+
+_R, _C, _P, ALL_ONES, TAKEN, TARGET, NODE = _offsets("r c p all_ones taken target node")
+FAULT_ADDRESS, RESERVATION, STACK_LIMIT = _offsets("fault_address reservation stack_limit")
+PACKETS, PACKET_LIMIT, FIRST_VECTOR, _Q, _HIDDEN_V = _offsets("packets packet_limit v q hidden_v")
+MASKED_VALUE, MASKED_MASK, SPARE, CLOCK = _offsets("masked_value masked_mask spare clock")
+FRONT, BACK, CURSOR, PREDICTORS = (
+    CLOCK + getattr(Clock, name).offset for name in ("front", "back", "cursor", "predictors")
+)
+# No slot from here on outlives its packet, so a compiled region need not store it.
+PACKET_LOCAL = MASKED_VALUE
+SPARE_END = CLOCK
 
 NO_RESERVATION = 0xFFFFFFFF
 
@@ -46,6 +65,8 @@ class Stop(IntEnum):
     STACK = 7
     CODE_CHANGED = 8
     DMA = 9
+    MASKED_PAGE = 10
+    TWO_WRITES = 11
 
 
 STOP_MASK = 0xF
@@ -57,7 +78,7 @@ def slot(file: File, number: int) -> int:
     if file == "R":
         return _R + 4 * (number & 31)
     if file == "V":
-        return _V + number * VECTOR_BYTES if number < 32 else _HIDDEN_V + (number - 32) * VECTOR_BYTES
+        return (FIRST_VECTOR if number < 32 else _HIDDEN_V) + number % 32 * VECTOR_BYTES
     if file == "P":
         return _P + (number & 3)
     if file == "Q":
@@ -67,37 +88,25 @@ def slot(file: File, number: int) -> int:
 
 class State:
     def __init__(self) -> None:
-        storage = np.zeros(_SIZE + VECTOR_BYTES, np.uint8)
-        self.bytes = storage[-storage.ctypes.data % VECTOR_BYTES :][:_SIZE]
-        self.pointer = ctypes.c_void_p(self.bytes.ctypes.data)
+        size = ctypes.sizeof(Layout)
+        storage = np.zeros(size + VECTOR_BYTES, np.uint8)
+        self.bytes = storage[-storage.ctypes.data % VECTOR_BYTES :][:size]
+        self.fields = Layout.from_buffer(self.bytes.data)
+        self.clock: Clock = self.fields.clock
+        self.address = ctypes.addressof(self.fields)
         # Memory views, since they index several times faster than arrays and give plain ints.
-        self._words = self.bytes.data.cast("I")
-        self._longs = self.bytes.data.cast("Q")
-        self.r = self._words[_R // 4 : _R // 4 + 32]
-        self.c = self._words[_C // 4 : _C // 4 + 32]
-        self.p = self.bytes.data[_P : _P + 4]
-        self.v = self.bytes[_V:_Q].reshape(32, VECTOR_BYTES)
+        self.r = self.bytes.data[_R:_C].cast("I")
+        self.c = self.bytes.data[_C:_P].cast("I")
+        self.p = self.bytes.data[_P:ALL_ONES]
+        self.v = self.bytes[FIRST_VECTOR:_Q].reshape(32, VECTOR_BYTES)
         self.q = self.bytes[_Q:PACKET_LOCAL].reshape(4, VECTOR_BYTES)
-        self.bytes[ALL_ONES] = 0xFF
-        self.set_word(RESERVATION, NO_RESERVATION)
-
-    def word(self, offset: int) -> int:
-        return self._words[offset >> 2]
-
-    def set_word(self, offset: int, value: int) -> None:
-        self._words[offset >> 2] = value
-
-    def set_long(self, offset: int, value: int) -> None:
-        self._longs[offset >> 3] = value
-
-    @property
-    def packets(self) -> int:
-        return self._longs[PACKETS >> 3]
+        self.fields.all_ones, self.fields.reservation = 0xFF, NO_RESERVATION
 
     @property
     def cycles(self) -> int:
         """The thread's place on the machine's modelled clock."""
-        return self._longs[CYCLES >> 3]
+        return int(self.clock.now)
 
-    def wait_until(self, cycles: int) -> None:
-        self._longs[CYCLES >> 3] = max(cycles, self.cycles)
+    def spend(self, cycles: int) -> None:
+        self.clock.now += cycles
+        self.clock.core += cycles

@@ -7,12 +7,14 @@ from functools import cache, lru_cache
 from typing import NamedTuple, cast
 
 from hvxdsl.isa import VTMP, Form, Instruction
-from hvxdsl.sim.engine import actions, state, timing
+from hvxdsl.sim.engine import actions, state
 from hvxdsl.sim.engine.emitter import Action
 from hvxdsl.sim.engine.handlers import Dialect, Handler, IeeeMode, handler
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.semantics import Control, lookup, lookup_parts, why_unmodelled
 from hvxdsl.sim.semantics.context import File, Part
+from hvxdsl.sim.semantics.syntax import parse
+from hvxdsl.sim.timing import pipeline
 
 STATUS = state.slot("C", Control.USR)
 _NO_SLOTS: frozenset[int] = frozenset()
@@ -42,10 +44,6 @@ class Shape:
     # The arguments that the packet supplies, whatever its other instructions are.
     contextual: tuple[tuple[int, str], ...]
     sets_status: bool
-    is_hvx: bool
-    penalty: int
-    # The cycles lost if its branch is taken, and if it is not.
-    outcomes: tuple[int, int]
 
 
 @dataclass(eq=False, slots=True)
@@ -136,11 +134,11 @@ def _register(compiled: Handler, form: Form | None, argument: int) -> _Register:
     if form is None:
         return _Register(argument, role, index, slots, 0)
     if role == "old":
-        usual = timing.ADDRESS_STAGE if file == "R" and compiled.uses_memory else timing.INPUT_STAGE
-        stage = stage or (timing.VECTOR_STAGE if file in "VQ" else usual)
+        usual = pipeline.ADDRESS_STAGE if file == "R" and compiled.uses_memory else pipeline.INPUT_STAGE
+        stage = stage or (pipeline.VECTOR_STAGE if file in "VQ" else usual)
     else:
-        usual = timing.LOAD_STAGE if form.loads else timing.RESULT_STAGE
-        stage = stage or (timing.VECTOR_RESULT_STAGE if file in "VQ" else usual)
+        usual = pipeline.LOAD_STAGE if form.loads else pipeline.RESULT_STAGE
+        stage = stage or (pipeline.VECTOR_RESULT_STAGE if file in "VQ" else usual)
     return _Register(argument, role, index, slots, stage)
 
 
@@ -157,9 +155,6 @@ def _shape(compiled: Handler, form: Form | None) -> Shape:
         roles.index("extended") if "extended" in roles else None,
         tuple((at, role) for at, role in enumerate(roles) if role in ("and", "branch", "pc", "next")),
         "status" in roles,
-        form is not None and form.is_hvx,
-        0 if form is None else _own_penalty(form),
-        _outcomes(form),
     )
 
 
@@ -189,17 +184,12 @@ def _resolve(shape: Shape, values: tuple[int, ...], extended: bool) -> Task:
     return Task(shape, tuple(arguments), frozenset(old), new, frozenset(written), forwarded, reads, writes)
 
 
-def _own_penalty(form: Form) -> int:
-    if "vmemu" in form.syntax:
-        return timing.UNALIGNED_VECTOR_ACCESS
-    if "vgather" in form.syntax or "vscatter" in form.syntax:
-        return timing.GATHER_OR_SCATTER
-    return timing.LOOP_SET_UP if "loop" in form.syntax else 0
-
-
-def _outcomes(form: Form | None) -> tuple[int, int]:
-    if form is None:
-        return 0, timing.LOOP_EXIT
-    if "if " not in form.syntax:
-        return 0, 0
-    return (0, timing.MISPREDICTION) if ":t" in form.syntax else (timing.MISPREDICTION, 0)
+def guard_of(instruction: Instruction) -> actions.Guard | None:
+    """The scalar predicate on which all of an instruction depends."""
+    form = instruction.form
+    term = parse(form.syntax)[0].guard
+    if term is None or term.name[0] not in "Pp":
+        return None
+    is_named = term.name[1:].isdigit()
+    number = term.name[1:] if is_named else instruction.values[_operand_index(form, term.name)]
+    return actions.Guard(int(cast("int", number)), "new" in term.suffixes, term.prefix == "!")

@@ -45,6 +45,11 @@ def thread_of(call: ImportCall) -> Thread:
     return call._thread
 
 
+def stream(call: ImportCall, address: int, size: int, *, write: bool = False) -> None:
+    """Charge the thread for a block that the import has read or written, and check it for hazards."""
+    call.machine._processor.stream(call._thread, address, size, write)
+
+
 def text_at(call: ImportCall, address: int, limit: int = ADDRESS_SPACE, terminator: bytes = b"\0") -> bytes:
     return call._memory.string(address, limit, terminator)
 

@@ -71,6 +71,8 @@ class Cxx:
         guard = call.u32()
         call.machine.write(guard, bytes([is_done]))
         self._qurt.shared_at(call, guard).give(thread_of(call))
+        # Compiled code tests the guard by itself before it calls us.
+        thread_of(call).timing.release_to_all(thread_of(call).state.clock)
 
     def _register(self, function: int, argument: int = 0, library: int = 0) -> int:
         self._handlers.append(_Handler(function, argument, library))

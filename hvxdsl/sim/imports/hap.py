@@ -7,16 +7,15 @@ import struct
 
 from hvxdsl.errors import HvxError
 from hvxdsl.sim import clock
-from hvxdsl.sim.engine.emitter import CYCLES_PER_TICK
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
-from hvxdsl.sim.memory import Buffer, Memory
+from hvxdsl.sim.memory import PAGE, Buffer, Memory
 
 VTCM_BYTES = 8 << 20
 _POWER_REQUEST_BYTES = 120
 # Newer SDKs have a larger block, and pass its size to `compute_resource_attr_init_v2`.
 _OLDEST_ATTRIBUTE_BYTES = 64
-# The block is opaque to its user. Ours holds the size wanted, the address granted, and the least size.
-_ATTRIBUTES = struct.Struct("<III")
+# The block is opaque to its user. Ours holds the size wanted, the address granted, the least size and page.
+_ATTRIBUTES = struct.Struct("<IIII")
 
 
 def _refusal() -> int:
@@ -27,7 +26,7 @@ def _refusal() -> int:
 
 
 def _ticks(call: ImportCall) -> int:
-    return thread_of(call).state.cycles // CYCLES_PER_TICK
+    return clock.ticks(thread_of(call))
 
 
 def _power_set(call: ImportCall) -> int:
@@ -43,7 +42,7 @@ def _power_get(call: ImportCall) -> int:
     _client, response = call.u32(), call.u32()
     if not response:
         return _refusal()
-    store_word(call, response + 8, clock.CYCLES_PER_SECOND)
+    store_word(call, response + 8, thread_of(call).timing.chip.hertz)
     return 0
 
 
@@ -56,14 +55,15 @@ def _clear_attributes(call: ImportCall, has_size: bool) -> int:
 
 
 def _want_vtcm(call: ImportCall, has_least_size: bool) -> int:
-    attributes, size, _page = call.u32(), call.u32(), call.u32()
-    least = call.u32() if has_least_size else 0
-    call.machine.write(attributes, _ATTRIBUTES.pack(size, 0, least or size))
+    attributes, size, page = call.u32(), call.u32(), call.u32()
+    # The first version has a flag for a single page where the second has the least page.
+    least, page = (call.u32(), page) if has_least_size else (0, size if page & 0xFF else 0)
+    call.machine.write(attributes, _ATTRIBUTES.pack(size, 0, least or size, page))
     return 0
 
 
 def _granted(call: ImportCall) -> tuple[int, int]:
-    size, address, _ = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
+    size, address, *_ = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
     return size, address
 
 
@@ -90,16 +90,22 @@ class Hap:
     def _available(self) -> int:
         return VTCM_BYTES - sum(buffer.size for buffer in self._vtcm.values())
 
-    def _request(self, size: int) -> int:
+    def _request(self, size: int, least_page: int) -> int:
         if not 0 < size <= self._available():
             return 0
-        # Scatters and gathers need their region within one page, so callers count on natural alignment.
+        # Pages come in powers of four. The best fit is the largest that the block fills.
+        best_fit = 1 << (size.bit_length() - 1 & ~1)
+        page = None if least_page >= size else max(least_page, best_fit, PAGE)
         try:
-            address = self._memory.find_room(size, max(1 << (size - 1).bit_length(), 1 << 16))
+            buffer = self._memory.allocate_vtcm(size, "VTCM", page)
         except HvxError:
             return 0
-        self._vtcm[address] = self._memory.map(address, size, "VTCM", writable=True)
-        return address
+        self._vtcm[buffer.address] = buffer
+        return buffer.address
+
+    def _request_directly(self, call: ImportCall) -> int:
+        size, is_single_page = call.u32(), call.u32()
+        return self._request(size, size if is_single_page else 0)
 
     def _release(self, address: int) -> int:
         if address not in self._vtcm:
@@ -109,12 +115,12 @@ class Hap:
 
     def _acquire(self, call: ImportCall) -> int:
         attributes = call.u32()
-        wanted, _, least = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        wanted, _, least, page = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
         size = min(wanted, max(least, self._available()))
-        address = self._request(size)
+        address = self._request(size, page)
         if size and not address:
             return 0
-        call.machine.write(attributes, _ATTRIBUTES.pack(size, address, least))
+        call.machine.write(attributes, _ATTRIBUTES.pack(size, address, least, page))
         context = next(self._context_ids)
         self._contexts[context] = address
         return context
@@ -174,7 +180,7 @@ class Hap:
                 lambda call: 0 if call.u32() in self._contexts else _refusal(),
             ),
             "compute_resource_query_VTCM": self._query,
-            "HAP_request_VTCM": lambda call: self._request(call.u32()),
+            "HAP_request_VTCM": self._request_directly,
             "HAP_release_VTCM": lambda call: self._release(call.u32()),
             "HAP_query_total_VTCM": _total_vtcm,
             "HAP_query_avail_VTCM": self._available_vtcm,

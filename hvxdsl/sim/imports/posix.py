@@ -85,7 +85,7 @@ class Posix:
             return ESRCH
         yield lambda: worker.done
         self._qurt.workers.pop(worker.id, None)
-        thread_of(call).state.wait_until(worker.state.cycles)
+        thread_of(call).wake(worker.release())
         store_word(call, result, worker.state.r[0])
         return 0
 

@@ -16,6 +16,7 @@ from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, thread_of
 from hvxdsl.sim.processor import Processor
 from hvxdsl.sim.threads import CALL_PRIORITY, Blocking, Condition, Thread
+from hvxdsl.sim.timing.model import Moment
 
 # A thread's name, priority, and the size and address of its stack.
 _ATTRIBUTES = struct.Struct("<16s2xH4xII4x")
@@ -38,17 +39,17 @@ class Shared:
     owner: Thread | None = None
     # In the order in which they came.
     waiters: list[Thread] = field(default_factory=list)
-    changed_at: int = 0
+    changed_at: Moment = field(default_factory=Moment)
     # A POSIX mutex says this of itself, where QuRT has two sets of functions.
     recursive: bool = False
 
     def change(self, thread: Thread) -> None:
-        self.changed_at = max(self.changed_at, thread.state.cycles)
+        self.changed_at = self.changed_at.latest(thread.release())
 
     def wait(self, thread: Thread, condition: Condition) -> Blocking:
         while not condition():
             yield condition
-        thread.state.wait_until(self.changed_at)
+        thread.wake(self.changed_at)
         return None
 
     def queue(self) -> list[Thread]:
@@ -94,10 +95,10 @@ class Shared:
         return _OK
 
     def wake(self, waker: Thread, count: int) -> int:
-        woken = self.queue()[:count]
+        woken, moment = self.queue()[:count], waker.release()
         for thread in woken:
             self.waiters.remove(thread)
-            thread.state.wait_until(waker.state.cycles)
+            thread.wake(moment)
         return len(woken)
 
 
@@ -133,6 +134,8 @@ class Qurt:
 
     def start(self, call: ImportCall, entry: int, argument: int, stack: int, stack_bytes: int) -> Thread:
         call.array(stack, "u1", stack_bytes)
+        creator = thread_of(call)
+        creator.state.spend(creator.timing.chip.thread_creation)
         thread = self._processor.start_thread(entry, [argument], stack + stack_bytes & -8, stack)
         self.workers[thread.id] = thread
         return thread
@@ -170,9 +173,9 @@ class Qurt:
         was_gone = worker.done and worker.state.cycles <= caller.state.cycles
         yield lambda: worker.done
         self.workers.pop(worker.id, None)
+        caller.wake(worker.release())
         if was_gone:
             return _NO_THREAD
-        caller.state.wait_until(worker.state.cycles)
         store_word(call, status, worker.state.r[0])
         return _OK
 
@@ -219,7 +222,7 @@ class Qurt:
         barrier.change(thread)
         if len(barrier.queue()) + 1 < barrier.value:
             return (yield from barrier.sleep(thread))
-        thread.state.wait_until(barrier.changed_at)
+        thread.acquire(barrier.changed_at)
         barrier.wake(thread, barrier.value)
         # One thread is told that it was the last.
         return 1
@@ -240,6 +243,11 @@ class Qurt:
 
         return update
 
+    def _value(self, call: ImportCall) -> int:
+        shared = self.shared(call)
+        thread_of(call).acquire(shared.changed_at)
+        return shared.value
+
     def _semaphore_down(self, call: ImportCall) -> Blocking:
         semaphore, thread = self.shared(call), thread_of(call)
         yield from semaphore.wait_in_turn(thread, lambda: semaphore.has_share_for(thread))
@@ -250,6 +258,7 @@ class Qurt:
         semaphore = self.shared(call)
         if not semaphore.has_share_for(thread_of(call)):
             return _FATAL
+        thread_of(call).acquire(semaphore.changed_at)
         semaphore.value -= 1
         return _OK
 
@@ -274,7 +283,7 @@ class Qurt:
             "destroy": self._destroy,
             "set": self._update(lambda bits, mask: bits | mask),
             "clear": self._update(lambda bits, mask: bits & ~mask),
-            "get": lambda call: self.shared(call).value,
+            "get": self._value,
         }
         return {
             "qurt_thread_create": self._create,
@@ -320,7 +329,7 @@ class Qurt:
             "qurt_sem_destroy": self._destroy,
             "qurt_sem_add": self._update(lambda count, more: count + more),
             "qurt_sem_up": self._update(lambda count, _: count + 1),
-            "qurt_sem_get_val": lambda call: self.shared(call).value,
+            "qurt_sem_get_val": self._value,
             "qurt_sem_down": self._semaphore_down,
             "qurt_sem_try_down": self._semaphore_try_down,
             "qurt_cond_init": self._initialise(lambda call: 0),

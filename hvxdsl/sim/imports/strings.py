@@ -8,34 +8,44 @@ from functools import cmp_to_key
 import numpy as np
 
 from hvxdsl.sim.abi import WORD_MASK, signed
-from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, text_at
+from hvxdsl.sim.imports.call import Import, ImportCall, load_word, store_word, stream, text_at
 
 
 def _order(a: bytes, b: bytes) -> int:
     return (a > b) - (a < b)
 
 
-def _memmove(call: ImportCall) -> int:
-    target, source, size = call.u32(), call.u32(), call.u32()
+def _move(call: ImportCall, target: int, source: int, size: int) -> int:
     content = call.array(source, np.uint8, size)
     call.array(target, np.uint8, size, write=True)[:] = content
+    stream(call, source, size)
+    stream(call, target, size, write=True)
+    return size
+
+
+def _memmove(call: ImportCall) -> int:
+    target = call.u32()
+    _move(call, target, call.u32(), call.u32())
     return target
 
 
 def _memscpy(call: ImportCall) -> int:
     target, room, source, size = call.u32(), call.u32(), call.u32(), call.u32()
-    call.machine.write(target, call.machine.read(source, min(room, size)))
-    return min(room, size)
+    return _move(call, target, source, min(room, size))
 
 
-def _memset(call: ImportCall) -> int:
-    target, value, size = call.u32(), call.u32(), call.u32()
+def _fill(call: ImportCall, target: int, value: int, size: int) -> int:
     call.array(target, np.uint8, size, write=True)[:] = value & 0xFF
+    stream(call, target, size, write=True)
     return target
 
 
+def _memset(call: ImportCall) -> int:
+    return _fill(call, call.u32(), call.u32(), call.u32())
+
+
 def _bzero(call: ImportCall) -> None:
-    call.array(call.u32(), np.uint8, call.u32(), write=True)[:] = 0
+    _fill(call, call.u32(), 0, call.u32())
 
 
 def _memcmp(call: ImportCall) -> int:

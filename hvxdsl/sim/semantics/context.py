@@ -111,7 +111,8 @@ class Context(ABC):
         """A U8, U16, U32, U64 or VECTOR. If `when` is false, nothing is checked and the value is arbitrary.
 
         `address` is as the program computed it. The engine drops the low bits of an `aligned` vector's, or
-        reports them; an `aligned` scalar at a misaligned address is a fault.
+        reports them; an `aligned` scalar at a misaligned address is a fault. Any other scalar is an element
+        of a gather or scatter.
         """
 
     @abstractmethod
@@ -144,6 +145,22 @@ class Context(ABC):
     @abstractmethod
     def start_dma(self, descriptor: Value) -> None:
         """Have `dma.run_chain` run from this U32 address. The instruction stands alone in its packet."""
+
+    @abstractmethod
+    def poll_dma(self, waits: bool) -> Value:
+        """The status of the thread's DMA engine, a U32."""
+
+    @abstractmethod
+    def note_lanes(self, base: Value, last: Value, addresses: Value, mask: Value, scatters: bool) -> None:
+        """Announce a gather or scatter: its region, each element's address, and the mask of its bytes."""
+
+    @abstractmethod
+    def pause(self, cycles: Value) -> None:
+        """Leave the core to other threads for a U32 of cycles."""
+
+    @abstractmethod
+    def dcfetch(self, address: Value) -> None:
+        """Prefetch a line. No address is a fault."""
 
     @abstractmethod
     def l2fetch(self, address: Value, width: Value, height: Value, stride: Value) -> None:

@@ -38,7 +38,17 @@ def trap(site: Site, number: Value) -> None:
     site.context.trap(number.unsigned)
 
 
-@scalar("nop immext hintjr pause unpause barrier isync syncht release trace diag diag0 diag1")
-@scalar("dcfetch dccleana dccleaninva dcinva icinva")
+@scalar("pause")
+def pause(site: Site, cycles: Value) -> None:
+    site.context.pause(cycles.unsigned)
+
+
+@scalar("dcfetch")
+def fetch_line(site: Site, address: Value) -> None:
+    site.context.dcfetch(address.unsigned)
+
+
+@scalar("nop immext hintjr unpause barrier isync syncht release trace diag diag0 diag1")
+@scalar("dccleana dccleaninva dcinva icinva")
 def no_effect(site: Site, *arguments: Value) -> None:
     """Memory is coherent and in order here, so hints, fences and cache maintenance have nothing to do."""

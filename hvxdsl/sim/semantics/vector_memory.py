@@ -32,7 +32,10 @@ def _elements(site: Site, base: Value, last: Value, offsets: Value | Pair) -> tu
         offsets = offsets & -lane.size  # Only accumulation needs aligned elements.
     addresses = offsets + (base & -lane.size)
     mask = ((offsets <= last & -lane.size) & (last.signed >= 0)).mask(lane)
-    return addresses, mask if site.byte_mask is None else mask & site.byte_mask.view(lane)
+    if site.byte_mask is not None:
+        mask &= site.byte_mask.view(lane)
+    site.context.note_lanes(base.unsigned, last.unsigned, addresses, mask, scatters=site.name != "vgather")
+    return addresses, mask
 
 
 def _load_each(site: Site, addresses: Value, mask: Value) -> Value:

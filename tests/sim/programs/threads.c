@@ -96,7 +96,7 @@ static void visit(void *kind) {
   if (kind == 0) qurt_mutex_lock(&mutex);
   else if (kind == (void *)1) qurt_sem_down(&semaphore);
   else qurt_futex_wait(&ready, 0);
-  struct Visit *own = visits++;
+  struct Visit *own = __atomic_fetch_add(&visits, sizeof *own, __ATOMIC_SEQ_CST);
   qurt_thread_get_name(own->name, sizeof own->name);
   own->priority = qurt_thread_get_priority(qurt_thread_get_id());
   if (kind == 0) qurt_mutex_unlock(&mutex);

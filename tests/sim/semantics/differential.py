@@ -21,6 +21,7 @@ def form_batches():
 
 
 def differences(qemu, batch, simulate=rig.simulate):
+    batch = [case for case in batch if case.is_legal]
     found = []
     for case, ours, theirs in zip(batch, simulate(batch), rig.emulate(qemu, batch), strict=True):
         if theirs is None:

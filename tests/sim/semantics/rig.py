@@ -13,6 +13,8 @@ from unittest import mock
 
 import numpy as np
 
+from hvxdsl.asm import decode_packet
+from hvxdsl.asm.packets.legality import broken_rule
 from hvxdsl.asm.packets.packet import Packet
 from hvxdsl.isa import Instruction, table
 from hvxdsl.sim import run_program
@@ -37,6 +39,11 @@ class Case:
     code: bytes
     states: np.ndarray  # one record a row
     index: int = 0  # fixes the code's address, and rises along a list of cases
+
+    @property
+    def is_legal(self):
+        """QEMU runs some packets that stop the simulator, such as a transfer to pc."""
+        return broken_rule(decode_packet(self.code)) is None
 
 
 def instruction(name, *values, extended=False):

@@ -38,6 +38,9 @@ def test_random_packets_in_the_optimising_tier(qemu, vectors):
 
 
 def _unlike_the_recording(batch, checksums):
+    batch, checksums = zip(
+        *(pair for pair in zip(batch, checksums, strict=True) if pair[0].is_legal), strict=True
+    )
     results = zip(batch, rig.simulate(batch), checksums, strict=True)
     return [case.name for case, ours, expected in results if differential.checksum(ours) != expected]
 

@@ -25,7 +25,7 @@ def run(first, second, *names):
 
 @pytest.mark.parametrize(
     ("following", "names"),
-    [(SECOND, ("start", "wait")), (SECOND, ("resume", "pause")), (0, ("start", "link", "poll"))],
+    [(SECOND, ("start", "wait")), (SECOND, ("resume", "pause")), (0, ("start", "link", "poll", "poll"))],
 )
 def test_a_chain_is_copied_and_marked_done(following, names):
     end = run([following, *LINEAR[1:]], THREE_ROWS_OF_FIVE, *names)

@@ -12,8 +12,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from hvxdsl.cache import Store
 from hvxdsl.errors import HvxError
-from hvxdsl.sim.engine import object_cache
 from hvxdsl.sim.semantics import Helper
 
 # What `function` replaces by a name unique to the text.
@@ -24,6 +24,7 @@ _X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse4.2", "x86-64-v3": "avx2", "x8
 _SKYLAKES = ("skylake", "skylake-avx512", "cascadelake", "cooperlake")
 # An option that LLVM does not know ends the process, so later versions go without.
 _LAST_TUNED_LLVM = 22
+_OBJECTS = Store("sim-1")
 
 
 class Effort(IntEnum):
@@ -33,6 +34,8 @@ class Effort(IntEnum):
     QUICK = 0
     USUAL = 1
     THOROUGH = 2
+    # The whole pipeline, but with loops left as they are written.
+    CAREFUL = 3
 
 
 def _host() -> tuple[str, str]:
@@ -104,14 +107,19 @@ class Linker:
         with self._lock:
             if name not in self._addresses:
                 key = hashlib.sha256(f"{self._identity}{effort:d}{text}".encode()).hexdigest()
-                code = object_cache.fetch(key)
+                code = _OBJECTS.fetch(key)
                 if code is None:
                     code = self._compile(text, effort)
-                    object_cache.store(key, code)
+                    _OBJECTS.store(key, code)
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
                 self._engine.finalize_object()
                 self._addresses[name] = self._engine.get_function_address(name)
             return self._addresses[name]
+
+    def address(self, name: str) -> int:
+        """Of any function of a module that is linked."""
+        with self._lock:
+            return int(self._engine.get_function_address(name))
 
     def _compile(self, text: str, effort: Effort) -> bytes:
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -120,8 +128,10 @@ class Linker:
             # LLVM aborts the process on invalid IR, whereas this raises.
             module.verify()
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            if effort is Effort.CAREFUL:
+                tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
             with llvm.create_pass_builder(self._machine, tuning) as builder:
-                if effort is Effort.THOROUGH:
+                if effort >= Effort.THOROUGH:
                     passes = builder.getModulePassManager()
                 else:
                     passes = llvm.create_new_module_pass_manager()

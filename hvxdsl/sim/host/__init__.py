@@ -1,0 +1,1 @@
+"""Makes code for this computer, and runs it."""
