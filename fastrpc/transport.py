@@ -63,8 +63,8 @@ class Opening:
 
     def error(self, status: int, unsigned_status: int = abi.OK, hint: str | None = None) -> HvxError:
         message = f"cannot open {self.library.name}: status {abi.describe_status(status)}"
-        if abi.plain_status(status) == abi.NO_VTCM and self.signature is not None:
-            hint = f"It asks for {self.signature.vtcm_bytes:,} bytes, in one page."
+        if abi.plain_status(status) in (abi.NO_VTCM, abi.NO_HMX) and self.signature is not None:
+            hint = f"It asks for {self.signature.vtcm_bytes:,} bytes of VTCM, in one page."
         if unsigned_status != abi.OK:
             message += f"; the device refused to run unsigned code, with status {unsigned_status:#x}"
         return HvxError(message, hint=hint)

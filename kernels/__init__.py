@@ -21,6 +21,7 @@ _MODULES = {
     "linear_u8": "linear_u8",
     "kokoro_r0sub0": "kokoro_r0sub0",
     "probe": "probe",
+    "probe_hmx": "probe_hmx",
 }
 
 

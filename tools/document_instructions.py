@@ -18,7 +18,7 @@ def _names(forms: Iterable[Form]) -> str:
 
 
 def page() -> str:
-    forms = [form for form in table().forms.values() if form.name != "A4_ext"]
+    forms = [form for form in table().forms.values() if form.name != "A4_ext" and not form.is_hmx]
     by_qemu = cases.qemu_forms()
     floats = [form for form in cases.modelled_forms() if cases.is_vector_float(form)]
     published = float_lanes.read_rows(float_lanes.SLICE)

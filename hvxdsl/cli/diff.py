@@ -77,8 +77,7 @@ def _compare_file(
 
 def _compare_kernel(name: str, reference: Reference, build: BuildOptions) -> int:
     library = build.build(resolve_kernel(name))
-    target = Target(library.signature.arch, library.signature.ieee_fp, hmx=build.target.hmx)
-    target = _their_target(reference, target, [library.code])
+    target = _their_target(reference, library._program.options.target, [library.code])
     theirs = read_object(reference.assemble_text(library.assembly, target), _THEIR_OBJECT)
     text = next((section for section in theirs.sections if section.name == ".text"), None)
     if text is None:

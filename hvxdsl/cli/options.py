@@ -13,7 +13,7 @@ import threading
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -104,7 +104,7 @@ class BuildOptions:
         }
         named = values.get("target")
         values["target"] = (
-            self.target if named is None else replace(self.target, arch=Target.parse(named).arch)
+            self.target if named is None else Target.parse(named, self.target.ieee_fp, hmx=self.target.hmx)
         )
         return values if self.opt is None else {**values, "opt": self.opt}
 

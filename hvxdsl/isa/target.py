@@ -35,11 +35,11 @@ class Target:
     def parse(
         cls, name: str, ieee_fp: bool = False, *, audio: bool = False, cabac: bool = False, hmx: bool = False
     ) -> Target:
-        """Accepts "v73", "V73", "73" and "hexagonv73"."""
-        match = re.fullmatch(r"(?:hexagon)?v?([0-9]{2})", name.strip().lower())
+        """Accepts "v73", "V73", "73" and "hexagonv73", and any of them with "+hmx"."""
+        match = re.fullmatch(r"(?:hexagon)?v?([0-9]{2})(\+hmx)?", name.strip().lower())
         if match is None or int(match[1]) not in ARCHITECTURES:
             raise _unknown_architecture(name)
-        return cls(int(match[1]), ieee_fp, audio, cabac, hmx)
+        return cls(int(match[1]), ieee_fp, audio, cabac, hmx or bool(match[2]))
 
     def __str__(self) -> str:
         return f"v{self.arch}"

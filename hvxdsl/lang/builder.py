@@ -10,12 +10,12 @@ from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import Access, Guard, Op, Pseudo
 from hvxdsl.lang.control import Branch, Range, Unbounded, condition_of, leave
 from hvxdsl.lang.copies import record_copy, record_wait
-from hvxdsl.lang.declarations import Declarations
 from hvxdsl.lang.indexed import record_gather, record_histogram, record_scatter
 from hvxdsl.lang.instructions import Instructions
 from hvxdsl.lang.math import reciprocal
 from hvxdsl.lang.sizes import scaled
 from hvxdsl.lang.tensors import Index, Indices, Tensor, valid_lanes
+from hvxdsl.lang.tiles import MatrixUnit
 from hvxdsl.lang.tracing.recorder import Recorder, mistake, plain
 from hvxdsl.lang.types import DType, i32, integer_type
 from hvxdsl.lang.values import vector_ops
@@ -38,7 +38,7 @@ from hvxdsl.skel import Options
 _LARGEST_FETCH = 0xFFFF
 
 
-class Builder(Declarations):
+class Builder(MatrixUnit):
     """Declares a kernel's tensors, and records its loops and branches."""
 
     # `astype` and `/` are written in the language themselves, so values reach them through their builder.

@@ -32,6 +32,7 @@ from hvxdsl.lang.values.numeric import (
     index_of,
 )
 from hvxdsl.skel.context import whole_vectors
+from hvxdsl.skel.hmx import TILE_BYTES
 
 Kind = TypeVar("Kind", bound=Tensor)
 
@@ -234,14 +235,11 @@ class Declarations:
         spec = TensorSpec(
             "scratch", check_dtype(dtype).name, _bounded("scratch", sizes), layout, formulas=packed
         )
-        return self._tensor(
-            Tensor,
-            Storage(
-                self._memory.reserve(spec.nbytes, per_thread=per_thread, in_vtcm=memory == "vtcm"), "scratch"
-            ),
-            spec,
-            sizes,
-        )
+        # If every size in VTCM is whole tiles, the arenas leave every tile aligned.
+        unit = TILE_BYTES if memory == "vtcm" and self._recorder.target.hmx else 1
+        size = spec.nbytes + -spec.nbytes % unit
+        buffer = self._memory.reserve(size, per_thread=per_thread, in_vtcm=memory == "vtcm")
+        return self._tensor(Tensor, Storage(buffer, "scratch"), spec, sizes)
 
     def state(self, name: str, dtype: DType, shape: Shape, layout: str = "padded") -> Tensor:
         """A tensor that is zero when a handle opens, is kept between calls, and is shared by name."""

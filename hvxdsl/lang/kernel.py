@@ -40,6 +40,7 @@ class Kernel:
         *,
         choices: Mapping[str, Sequence[object]] | None = None,
         ieee_fp: bool = False,
+        hmx: bool = False,
         convention: str = "standard",
     ) -> None:
         if not callable(function) or not hasattr(function, "__name__"):
@@ -54,7 +55,7 @@ class Kernel:
             raise HvxError(
                 f"the choice {unknown[0]} is not a parameter of {self.name}", location=user_location()
             )
-        self.needs_ieee_fp = ieee_fp
+        self.needs_ieee_fp, self.needs_hmx = ieee_fp, hmx
         self.convention = convention
         self.declared_reference: Reference | None = None
         self.declared_sample: Callable[..., Mapping[str, Any]] | None = None
@@ -184,6 +185,8 @@ def _options(kernels: Sequence[Kernel], parameters: dict[str, Any]) -> Options:
         target = Target.parse(str(target))
     if any(each.needs_ieee_fp for each in kernels):
         target = replace(target, ieee_fp=True)
+    if any(each.needs_hmx for each in kernels):
+        target = replace(target, hmx=True)
     reserved = {name: parameters.pop(name) for name in ("threads", "power", "opt") if name in parameters}
     return Options(target, convention=kernels[0].convention, **reserved)
 
@@ -218,6 +221,7 @@ def kernel(
     *,
     choices: Mapping[str, Sequence[object]] | None = None,
     ieee_fp: bool = False,
+    hmx: bool = False,
     convention: str = "standard",
 ) -> Callable[[Callable[..., object]], Kernel]: ...
 def kernel(
@@ -226,12 +230,14 @@ def kernel(
     *,
     choices: Mapping[str, Sequence[object]] | None = None,
     ieee_fp: bool = False,
+    hmx: bool = False,
     convention: str = "standard",
 ) -> Kernel | Callable[[Callable[..., object]], Kernel]:
     """Make a kernel of a function that takes a Builder, then its parameters.
 
     `choices` are the values that `hvx tune` may try. `ieee_fp` says that the kernel cannot be built
-    without the IEEE-result instructions. `convention` is "standard" or "kokoro".
+    without the IEEE-result instructions, and `hmx` without the matrix unit. `convention` is
+    "standard" or "kokoro".
     """
-    make = functools.partial(Kernel, choices=choices, ieee_fp=ieee_fp, convention=convention)
+    make = functools.partial(Kernel, choices=choices, ieee_fp=ieee_fp, hmx=hmx, convention=convention)
     return make if function is None else make(function)

@@ -42,6 +42,7 @@ def attention(
     scale: hx.Scalar | float | None = None,
     mask: hx.Tensor | None = None,
     causal: bool = False,
+    precision: hx.DType | None = None,
 ) -> None:
     """`y = softmax(query @ key.T * scale + mask) @ value`, for each [tokens, features] matrix.
 
@@ -50,7 +51,7 @@ def attention(
     _check(y, query, key, value, mask, scale)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     (*batches, queries, _), keys = y.shape, key.shape[-2]
-    packed_keys, packed_values = pack_tensor(k, key, True), pack_tensor(k, value, False)
+    packed_keys, packed_values = pack_tensor(k, key, True, precision), pack_tensor(k, value, False, precision)
     height = min(QUERIES, y.max_shape[-2])
     counts, most = (
         [*batches, ceil_div(queries, height)],

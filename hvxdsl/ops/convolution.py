@@ -12,8 +12,7 @@ from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.depthwise import Depthwise
 from hvxdsl.ops.elements import WORDS, Function, Operand, identity, require_operands
 from hvxdsl.ops.filters import Filter, pair
-from hvxdsl.ops.linear import require_left
-from hvxdsl.ops.product.nest import Product
+from hvxdsl.ops.linear import product, require_left
 from hvxdsl.ops.product.packing import Weights
 from hvxdsl.ops.sharing import common_scratch, jobs, maybe_range
 from hvxdsl.ops.views import (
@@ -59,8 +58,9 @@ def conv2d(
             f"this filter takes [n, h, w, {filter.inputs}] to [n, h, w, {filter.outputs}], "
             f"not {[*x.max_shape]} to {[*y.max_shape]}"
         )
-    require_left(x, "8-bit" if filter.dtype.is_integer else filter.dtype.name, x_zero)
     padding, weights = pair("padding", padding, 0), filter.weights
+    kind = "8-bit" if filter.dtype.is_integer else filter.dtype.name
+    require_left(x, weights.kind if isinstance(weights, Weights) else kind, x_zero)
     if isinstance(weights, hx.Tensor):
         if x.dtype.is_integer:
             centred = common_scratch(k, hx.i16, x.shape)
@@ -75,7 +75,7 @@ def conv2d(
         c, *rest = (_by_groups(each, phase.y, filter.groups) for each in (phase.y, *phase.operands))
         corner = [origin + each for origin, each in zip(phase.origin, border, strict=True)]
         a = _patches(image, filter, corner, c.shape[2:4])
-        Product(k, c, a, _phase_weights(weights, phase.weights), 1, x_zero).run(epilogue, rest)
+        product(k, c, a, _phase_weights(weights, phase.weights), 1, x_zero).run(epilogue, rest)
 
 
 def _phases(

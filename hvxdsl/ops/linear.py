@@ -8,13 +8,20 @@ import hvxdsl as hx
 from hvxdsl.ops import rowwise
 from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import Function, Operand, identity
+from hvxdsl.ops.product import tiles
 from hvxdsl.ops.product.nest import Product
 from hvxdsl.ops.product.packing import Weights, pack_tensor
 from hvxdsl.ops.product.quantising import quantise_blocks
+from hvxdsl.ops.product.tile_nest import TileProduct
 from hvxdsl.ops.sharing import common_scratch
 from hvxdsl.ops.views import Size, differ, is_known, rearranged, require_adjacent, require_tensors
 
-_LEFT_TYPES = {"f32": (hx.f32,), "f16": (hx.f16,), "8-bit": (hx.u8, hx.i8), "4-bit": (hx.f32, hx.f16)}
+_LEFT_TYPES = {
+    "f32": (hx.f32,),
+    "f16": (hx.f16,),
+    "8-bit": (hx.u8, hx.i8),
+    **dict.fromkeys(("4-bit", tiles.KIND), (hx.f32, hx.f16)),
+}
 
 
 def require_left(a: hx.Tensor, kind: str, zero: Size) -> None:
@@ -33,6 +40,14 @@ def require_left(a: hx.Tensor, kind: str, zero: Size) -> None:
         )
 
 
+def product(
+    k: hx.Builder, c: hx.Tensor, a: hx.Tensor, w: Weights, batch_axes: int, a_zero: Size
+) -> Product | TileProduct:
+    if w.kind == tiles.KIND:
+        return TileProduct(k, c, a, w, batch_axes)
+    return Product(k, c, a, w, batch_axes, a_zero)
+
+
 def matmul(
     k: hx.Builder,
     c: hx.Tensor,
@@ -42,11 +57,12 @@ def matmul(
     epilogue: Function | None = None,
     operands: Sequence[Operand] = (),
     a_zero: hx.Scalar | int = 0,
+    precision: hx.DType | None = None,
 ) -> None:
     """`c = epilogue(a @ b, *operands)`, with leading axes broadcast as NumPy's are."""
     require_tensors(c=c, a=a)
     if isinstance(b, hx.Tensor) and len(b.shape) > 1:
-        b = pack_tensor(k, b, transpose_b)
+        b = pack_tensor(k, b, transpose_b, precision)
     elif transpose_b or not isinstance(b, Weights):
         raise misuse(
             "b must be a tensor of matrices, or what ops.pack_weights gives, which cannot be transposed"
@@ -74,4 +90,4 @@ def matmul(
         a = quantise_blocks(k, a)
     a = rearranged(a, [None] * (rank - len(a.shape)) + [*range(len(a.shape))])
     # Axes that the weights lack are more rows.
-    Product(k, c, a, b, rank - 2 if len(panels.shape) > 3 else 0, a_zero).run(epilogue, operands)
+    product(k, c, a, b, rank - 2 if len(panels.shape) > 3 else 0, a_zero).run(epilogue, operands)

@@ -141,6 +141,9 @@ class Memory:
         self._publish(buffer)
         return buffer
 
+    def is_vtcm(self, address: int) -> bool:
+        return bool(self._vtcm_pages[address >> PAGE_BITS])
+
     def require_mapped(self, buffer: Buffer) -> int:
         """Its place in the order of addresses."""
         index = bisect.bisect_right(self._starts, buffer.address) - 1

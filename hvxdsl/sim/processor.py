@@ -23,6 +23,7 @@ from hvxdsl.sim.engine.plan import Plan, plan_packet
 from hvxdsl.sim.engine.region import RegionOptions
 from hvxdsl.sim.engine.state import Stop
 from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.hmx.unit import Issue, MatrixUnit
 from hvxdsl.sim.memory import Memory
 from hvxdsl.sim.semantics import Control, dma
 from hvxdsl.sim.threads import Blocking, Thread
@@ -58,6 +59,7 @@ class Processor:
         self.graph = Graph(self._plan_or_none, memory.host_address, timing.chip)
         self.optimiser = Optimiser(self.graph, options)
         self.timing = timing
+        self.matrix_unit = MatrixUnit(memory)
         self.threads: list[Thread] = []
         # Under a profile, every thread that has run in this call.
         self.profiled: list[Thread] = []
@@ -289,6 +291,8 @@ class Processor:
         elif stop == Stop.DMA:
             for transfer in dma.run_chain(self.memory, address):
                 self.timing.start_copy(thread.state.clock, self._node(thread).address, transfer)
+        elif stop == Stop.MATRIX:
+            self._run_matrix_unit(thread, self._node(thread))
         elif stop == Stop.CODE_CHANGED:
             buffer = self.memory.containing(address)
             if buffer is not None and buffer.executable and buffer.writable:
@@ -296,6 +300,13 @@ class Processor:
         else:
             self._raise_fault(thread, code, address)
         thread.state.fields.finished = True
+
+    def _run_matrix_unit(self, thread: Thread, node: Node) -> None:
+        assert node.plan is not None
+        rs, rt, *activation = thread.state.fields.matrix_operands
+        *first, last = node.plan.matrix_forms
+        issues = [*(Issue(form, *activation) for form in first), Issue(last, rs, rt)]
+        self.matrix_unit.run(thread, node.address, issues)
 
     def _raise_fault(self, thread: Thread, code: int, address: int) -> NoReturn:
         stop = code & state.STOP_MASK

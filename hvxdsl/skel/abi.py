@@ -12,6 +12,8 @@ BAD_STATE = 13
 BAD_PARAMETER = 14
 UNSUPPORTED = 20
 NO_VTCM = 34
+# These two are our own, and lie between the ranges that the SDK uses.
+NO_HMX, OVERFLOW = 160, 161
 # Code on the DSP that is built with the SDK adds this to its statuses.
 DSP_OFFSET = 0x80000400
 CANNOT_LOAD = 0x80000406
@@ -35,6 +37,8 @@ _MEANINGS = {
     ),
     UNSUPPORTED: "unsupported method",
     NO_VTCM: "VTCM was not granted: close whatever else holds it, or build with less",
+    NO_HMX: "the matrix unit was not granted: the chip has none, or another library holds it or its VTCM",
+    OVERFLOW: "a value was too large for the matrix unit's f16: scale it down, or keep that part in f32",
     NO_PROCESS: "the DSP process died: run `hvx check`, and run the call in the simulator",
     0x4E: "no permission: this process may not use the DSP, so check its user and SELinux policy",
     DSP_RESTARTED: "the DSP restarted: open the library again",

@@ -19,6 +19,8 @@ JOB, JOB_ARGUMENTS = 16, 20
 VTCM_GRANT, VTCM_BYTES, VTCM_REQUEST = 24, 28, 32
 # Semaphores have a cache line each, as a thread may spin on one.
 TURN, DONE, WORKERS = 256, 384, 512
+# The status that a service has left for the call, and the matrix unit's semaphore. No worker waits on TURN.
+FAILURE, HMX_TURN = 192, TURN + 32
 WORKER_BYTES = 128
 STACK_BYTES = 16384
 # A DMA queue is its counters, a word for each of the latest copies, and descriptors of 32 bytes.
@@ -39,11 +41,17 @@ class Context:
     has_weights: bool
     vtcm_bytes: int
     has_copies: bool
+    has_hmx: bool = False
 
     @property
     def is_needed(self) -> bool:
         return bool(
-            self.workers or self.state_bytes or self.has_weights or self.vtcm_bytes or self.has_copies
+            self.workers
+            or self.state_bytes
+            or self.has_weights
+            or self.vtcm_bytes
+            or self.has_copies
+            or self.has_hmx
         )
 
     @property

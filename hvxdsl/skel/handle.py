@@ -10,6 +10,7 @@ from hvxdsl.encoders import Function, P, R, Scalar, V, hvx, scalar
 from hvxdsl.skel import abi, context, vtcm
 from hvxdsl.skel.context import Context
 from hvxdsl.skel.dma import Queues
+from hvxdsl.skel.hmx import MatrixUnit
 from hvxdsl.skel.imports import LR, MISSING, SP, Imports
 from hvxdsl.skel.pool import Pool
 from hvxdsl.skel.semaphores import Semaphores
@@ -33,8 +34,10 @@ class Handle:
         self.create, self.destroy, self.run = (code.label(name) for name in ("create", "destroy", "run"))
         self._queues = Queues(code, layout)
         self.services = {FORK_JOIN: code.label(FORK_JOIN), **self._queues.services}
+        self._unit = MatrixUnit(code, imports, self._signals) if layout.has_hmx else None
+        self.services |= self._unit.services if self._unit else {}
 
-    def emit(self) -> None:
+    def emit(self, services: set[str]) -> None:
         self._emit_create()
         self._emit_destroy()
         self._emit_run()
@@ -44,6 +47,8 @@ class Handle:
             self._pool.emit_worker()
         if self._layout.has_copies:
             self._queues.emit()
+        if self._unit is not None:
+            self._unit.emit(services)
         self._signals.emit(idle=self._pool is not None)
 
     def emit_bind(self, weights: WeightsSpec, pointer: Scalar, base: Scalar) -> None:
@@ -81,8 +86,13 @@ class Handle:
         for field, offset in ((context.MAILBOX, layout.mailbox), (context.STATE, layout.state)):
             code.packet(scalar.R_add_RI(R[0], _BASE, offset))
             code.packet(scalar.memw_RIR(_BASE, field, R[0]))
+        if self._unit is not None:
+            self._unit.power_up(_BASE, refused)
         if layout.vtcm_bytes:
-            vtcm.acquire(code, self._imports, _BASE, layout.vtcm_bytes, refused)
+            vtcm.acquire(code, self._imports, _BASE, layout.vtcm_bytes, refused, with_hmx=layout.has_hmx)
+        if self._unit is not None:
+            self._unit.try_lock(_BASE, refused)
+            self._signals.create(_BASE, context.HMX_TURN, 1)
         self._signals.create(_BASE, context.TURN, 1)
         if self._pool is not None:
             self._pool.start(_BASE, _SPARE)
@@ -92,11 +102,15 @@ class Handle:
         if layout.vtcm_bytes:
             code.bind(refused)
             self._free()
-            code.packet(scalar.R_equals_I(R[0], abi.NO_VTCM), scalar.jump(failed))
+            code.packet(
+                scalar.R_equals_I(R[0], abi.NO_HMX if layout.has_hmx else abi.NO_VTCM), scalar.jump(failed)
+            )
 
     def _free(self) -> None:
         if self._layout.vtcm_bytes:
             vtcm.release(self._code, self._imports, _BASE)
+        if self._unit is not None:
+            self._unit.power_down(_BASE)
         self._code.packet(scalar.R_equals_R(R[0], _BASE))
         self._imports.call("__wrap_free")
 
@@ -107,7 +121,8 @@ class Handle:
         code.packet(scalar.R_equals_R(_BASE, R[0]))
         if self._pool is not None:
             self._pool.stop(_BASE)
-        self._signals.destroy(_BASE, context.TURN)
+        for offset in (context.TURN, *[context.HMX_TURN] * self._layout.has_hmx):
+            self._signals.destroy(_BASE, offset)
         self._free()
         self._leave()
 
@@ -124,6 +139,11 @@ class Handle:
         code.packet(scalar.R_add_RI(R[0], _BASE, context.TURN), scalar.call(self._signals.take))
         code.packet(scalar.P_memd_RI(R[1, 0], SP, 8), scalar.R_equals_R(R[2], _BASE))
         code.packet(scalar.callr_R(R[1]))
+        if self._unit is not None:
+            code.packet(
+                scalar.R_memw_RI(R[1], _BASE, context.FAILURE), scalar.p_cmp_eq_RI(P[0], R[0], abi.OK)
+            )
+            code.packet(scalar.memw_RII(_BASE, context.FAILURE, 0), scalar.R_equals_R_if(P[0], R[0], R[1]))
         code.packet(scalar.R_equals_R(_SPARE, R[0]))
         code.packet(scalar.R_add_RI(R[0], _BASE, context.TURN), scalar.call(self._signals.post))
         code.packet(scalar.R_equals_R(R[0], _SPARE))

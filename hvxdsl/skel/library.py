@@ -19,7 +19,7 @@ from hvxdsl.elf.signature import Method, ParameterValue, Signature, Variant
 from hvxdsl.encoders import Function
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_files
-from hvxdsl.skel import abi, dma
+from hvxdsl.skel import abi, dma, hmx
 from hvxdsl.skel.context import Context
 from hvxdsl.skel.entry import Entry
 from hvxdsl.skel.handle import FORK_JOIN, Handle
@@ -151,11 +151,12 @@ class Library:
             has_weights=bool(program.weights),
             vtcm_bytes=program.vtcm_bytes,
             has_copies=not linker.services_called().isdisjoint({dma.ENQUEUE, dma.WAIT}),
+            has_hmx=not linker.services_called().isdisjoint(hmx.SERVICES),
         )
         handle = Handle(code, imports, layout) if layout.is_needed else None
         emit_entry(Entry(code, imports, self.signature, handle, bodies))
         if handle is not None:
-            handle.emit()
+            handle.emit(linker.services_called())
         services = dict(handle.services) if handle else {}
         if COUNT_BYTES in linker.services_called():
             services[COUNT_BYTES] = emit_histogram(code)

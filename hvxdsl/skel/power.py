@@ -1,8 +1,10 @@
-"""Votes for the DSP's clock."""
+"""Votes for the DSP's clock and power."""
 
 from __future__ import annotations
 
-from hvxdsl.encoders import Function, R, scalar
+from collections.abc import Mapping
+
+from hvxdsl.encoders import Function, R, Scalar, scalar
 from hvxdsl.skel.imports import SP, Imports
 from hvxdsl.skel.options import POWER_CORNERS
 
@@ -18,10 +20,17 @@ def emit_vote(code: Function, imports: Imports, level: str) -> None:
     words = {0: _DCVS_V2, 8: _PERFORMANCE_MODE << 8, 16: 1, 20: corner * 0x010101}
     here = code.label()
     code.bind(here)
-    code.packet(scalar.allocframe_I(_POWER_REQUEST_BYTES))
+    # Any address of our own serves to tell this client from others.
+    code.packet(scalar.allocframe_I(0), scalar.R_add_pc_I(R[0], here))
+    emit_request(code, imports, R[0], words)
+    code.packet(scalar.dealloc_return())
+
+
+def emit_request(code: Function, imports: Imports, client: Scalar, words: Mapping[int, int]) -> None:
+    """Call HAP_power_set with these words, by offset, and zeros."""
+    code.packet(scalar.R_add_RI(SP, SP, -_POWER_REQUEST_BYTES))
     for offset in range(0, _POWER_REQUEST_BYTES, 4):
         code.packet(scalar.memw_RII(SP, offset, words.get(offset, 0)))
-    # Any address of our own serves to tell this client from others.
-    code.packet(scalar.R_add_pc_I(R[0], here), scalar.R_equals_R(R[1], SP))
+    code.packet(scalar.R_equals_R(R[0], client), scalar.R_equals_R(R[1], SP))
     imports.call("HAP_power_set")
-    code.packet(scalar.dealloc_return())
+    code.packet(scalar.R_add_RI(SP, SP, _POWER_REQUEST_BYTES))

@@ -42,6 +42,7 @@ static inline int hvxdsl_begin(hvxdsl_session *dsp, const char *uri, uint32_t ar
         return hvxdsl_end(dsp, status,
             hvxdsl_chip_is_older(arch) ? "the library is built for a newer chip: build it with a lower --arch"
             : (status & 0x3ff) == 34 ? "VTCM was not granted: close whatever else holds it, or build with less"
+            : (status & 0x3ff) == 160 ? "the chip has no matrix unit, or another library holds it or its VTCM"
             : status == 2 ? "the DSP has no memory for the library's state"
             : "the DSP did not open the library: check ADSP_LIBRARY_PATH, and see logcat for the reason");
     dsp->is_open = 1;

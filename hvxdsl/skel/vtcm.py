@@ -11,7 +11,9 @@ from hvxdsl.skel.imports import MISSING, Imports
 _NO_WAIT = 0
 
 
-def acquire(code: Function, imports: Imports, base: Scalar, size: int, refused: Label) -> None:
+def acquire(
+    code: Function, imports: Imports, base: Scalar, size: int, refused: Label, *, with_hmx: bool
+) -> None:
     """All of it or nothing, in one page, since a gather cannot cross into another."""
 
     def call(name: str) -> None:
@@ -22,6 +24,9 @@ def acquire(code: Function, imports: Imports, base: Scalar, size: int, refused: 
     code.packet(scalar.R_equals_I(R[1], size), scalar.R_equals_I(R[3], 0))
     code.packet(scalar.R_equals_R(R[2], R[1]))
     call("attr_set_vtcm_param_v2")
+    if with_hmx:
+        code.packet(scalar.R_equals_I(R[1], 1))
+        call("attr_set_hmx_param")
     code.packet(scalar.R_equals_I(R[1], _NO_WAIT))
     call("acquire")
     code.packet(scalar.p_cmp_eq_RI(P[0], R[0], MISSING), scalar.jump_ifnew(P[0], refused))

@@ -2,8 +2,11 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.kernels.probe import probe, probe_findings
+from hvxdsl.kernels.probe_hmx import probe_hmx_findings, standalone_program
 from hvxdsl.sim import Machine
 from tests.cli.running import hvx
+from tests.sim.guest import compile_library
+from tests.sim.test_hmx import Unit
 
 
 def test_a_phone_without_the_ieee_forms_passes_and_is_told_so():
@@ -42,3 +45,25 @@ def test_a_chip_that_rounds_one_result_differently_does_not_match(monkeypatch):
     receipt = hx.verify(probe, device="adb", repeats=0)
     assert receipt.passed
     assert "differs from the simulator's model in 1 of 2048" in receipt.findings["qfloat"]
+
+
+def test_the_matrix_units_probe_passes_and_notices_one_bit():
+    assert hvx("verify", "probe_hmx").stdout.count("matches the simulator's model") == 3
+    ours = {"byte_c": np.zeros((2, 2, 16, 128), "u1"), "half_c": np.ones((2, 2, 16, 64), "f2")}
+    theirs = {name: each.copy() for name, each in ours.items()}
+    theirs["byte_c"][1, 0, 3, 3], theirs["half_c"][0, 0, 5, 5] = 2, 1 + 2**-10
+    assert [each.partition(" units")[0] for each in probe_hmx_findings(theirs, ours).values()] == [
+        "differs in 1 of 8192 results, by up to 2",
+        "differs in 1 of 1024 results, by up to 1",
+        "matches the simulator's model bit for bit",
+    ]
+
+
+def test_its_standalone_program_passes_here_and_fails_with_other_weights(tmp_path):
+    """Its `main` is privileged, so it is compiled but not run."""
+    program, unit = standalone_program(), Unit()
+    for text, verdict in ((program, "PASS"), (program.replace("put(b, byte_b", "put(b, byte_a"), "FAIL")):
+        (tmp_path / "probe.c").write_text(text)
+        module = unit.machine.load(compile_library(tmp_path / "probe.c", tmp_path / "probe.o", "-O2"))
+        unit.run(f"r1 = ##{module.symbol('probe')}; callr r1", start="nop")
+        assert unit.guest.log[-1] == verdict

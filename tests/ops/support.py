@@ -16,7 +16,7 @@ def integers(dtype, *shape, seed=0):
     return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
-def run(operator, like, *arrays, dtype=hx.f32, layout="padded", dims=None, threads=1):
+def run(operator, like, *arrays, dtype=hx.f32, layout="padded", dims=None, threads=1, target="v73"):
     """`operator(k, y, *tensors)`, where y has the shape of `like`.
 
     Each size that is a key of `dims` is given at run time, and its value is the bound.
@@ -34,7 +34,7 @@ def run(operator, like, *arrays, dtype=hx.f32, layout="padded", dims=None, threa
 
     given = {f"x{at}": each for at, each in enumerate(arrays)}
     given |= {f"n{size}": size for size in dims or {} if not any(size in each.shape for each in arrays)}
-    with hx.load(kernel.build(threads=threads)) as dsp:
+    with hx.load(kernel.build(threads=threads, target=target)) as dsp:
         call = marshal(dsp.signature.method(), given, padding=0xFF)
         if call.variant.workspace_index is not None:
             call.buffers[call.variant.workspace_index].bytes[:] = 0xFF

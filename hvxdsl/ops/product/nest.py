@@ -16,12 +16,11 @@ import hvxdsl as hx
 from hvxdsl.ops import elements
 from hvxdsl.ops.elements import WORDS, Function, Operand, identity, tensors_in
 from hvxdsl.ops.product.microkernels import MICROKERNELS, Piece
+from hvxdsl.ops.product.operands import Operands
 from hvxdsl.ops.product.packing import Weights
 from hvxdsl.ops.sharing import jobs, maybe_range, prefetch, threads_of
 from hvxdsl.ops.views import (
-    Frame,
     Size,
-    broadcast_strides,
     ceil_div,
     divide,
     is_known,
@@ -41,44 +40,17 @@ class _Place(NamedTuple):
     tiles: Size
 
 
-class Product:
-    """`c[batch, row, column] = epilogue(sum of a[batch, row, segment, i] * w[batch, segment, i, column])`.
-
-    Batches, rows and segments may each have several axes. So a convolution is a product whose `a` is a view
-    in which rows overlap, and whose segments are its taps.
-    """
+class Product(Operands):
+    """A product on HVX."""
 
     def __init__(
         self, k: hx.Builder, c: hx.Tensor, a: hx.Tensor, w: Weights, batch_axes: int, a_zero: Size = 0
     ) -> None:
-        self._k, self._c, self._w, self._a_zero, self._batch_axes = k, c, w, a_zero, batch_axes
+        super().__init__(k, c, a, w, batch_axes)
+        self._a_zero = a_zero
         self._microkernel, self._width = MICROKERNELS[w.kind], w.vectors * WORDS
-        lead = len(c.shape) - 1
-        self._rows, self._most_rows = (math.prod(each[batch_axes:lead]) for each in (c.shape, c.max_shape))
-        self._segments, self._depth, self._most_depth = a.shape[lead:-1], a.shape[-1], a.max_shape[-1]
-        self._left = self._frame([a.view((*a.shape[:lead], 1), strides=(*a.strides[:lead], 0))])
-        strides = broadcast_strides(
-            a.view(a.shape[:lead], strides=a.strides[:lead]), c.shape[:lead], c.max_shape[:lead]
-        )
-        steps = [strides[group[-1]] if group else 0 for group in self._left.groups[:-1]]
-        self._a = a.view((*self._left.shape[:-1], *a.shape[lead:]), strides=(*steps, *a.strides[lead:]))
-        panels = w.panels
-        shape, bounds = (
-            (*own[:batch_axes], *theirs[-3:])
-            for own, theirs in ((c.shape, panels.shape), (c.max_shape, panels.max_shape))
-        )
-        self._panels = panels.view(
-            shape, strides=[*broadcast_strides(panels, shape, bounds)[:-2], *panels.strides[-2:]]
-        )
         self._plan_tiles()
         self._plan_steps()
-
-    def _frame(self, tensors: Sequence[object]) -> Frame:
-        c = self._c
-        frame, last = Frame(c.shape, c.max_shape, tensors), len(c.shape) - 1
-        rows = frame.merged(range(self._batch_axes, last)) or [[]]
-        frame.groups = [*([axis] for axis in range(self._batch_axes)), *rows, [last]]
-        return frame
 
     def _plan_tiles(self) -> None:
         tallest = self._microkernel.tile_rows[self._w.vectors]
@@ -152,21 +124,12 @@ class Product:
         count = self._length if is_even else hx.clip(self._depth - first, 0, self._length)
         return group * self._together, first, count
 
-    def _row_indices(self, frame: Frame, row: Size) -> list[Size]:
-        rows = slice(self._batch_axes, -1)
-        return unravel(row, frame.shape[rows], frame.bounds[rows])
-
     def _inside(self, row: Size) -> Size:
         """A last tile that is short does its final row again."""
         return (
             row
             if is_known(self._rows) and self._rows % self._height == 0
             else hx.minimum(row, self._rows - 1)
-        )
-
-    def _left_row(self, batch: Sequence[Size], row: Size, segment: Size) -> hx.Tensor:
-        return self._a.at(
-            *batch, *self._row_indices(self._left, row), *unravel(segment, self._segments, self._segments)
         )
 
     def _lines(self, place: _Place, segment: Size, first: Size) -> tuple[hx.Tensor, Size]:
@@ -237,7 +200,7 @@ class Product:
             if waiting is None:
                 elements.store(
                     k,
-                    self._out_row(self._c, place, row),
+                    self._out_row(self._c, place.batch, row),
                     place.panel * self._width,
                     values,
                     WORDS,
@@ -246,11 +209,6 @@ class Product:
             else:
                 for t, value in zip(columns, values, strict=True):
                     waiting.vector[offset + index, t] = value
-
-    def _out_row(self, operand: Any, place: _Place, row: Size) -> Any:
-        if not isinstance(operand, hx.Tensor):
-            return operand
-        return self._out.view(operand).at(*place.batch, *self._row_indices(self._out, row))
 
     def _fetch_weights(self, place: _Place, step: Size, share: Size, shares: Size) -> None:
         start, first, _ = self._step(step)
@@ -294,7 +252,7 @@ class Product:
             view = self._out.view(operand)
             is_shared = all(is_known(each, 0) for each in view.strides[self._batch_axes : -1])
             with self._k.when(is_last & (tile == 0) if is_shared else is_last):
-                row = self._out_row(operand, place, place.top + tile * self._height)
+                row = self._out_row(operand, place.batch, place.top + tile * self._height)
                 prefetch(
                     self._k,
                     row.view((1, 1), strides=view.strides[-2:]),
@@ -367,12 +325,18 @@ class Product:
                 totals = elements.load(k, sums.at(row), t, step, WORDS)
                 row_sum = 0 if row_sums is None else row_sums[row]
                 rows = [
-                    self._out_row(each, place, place.top + row) for each in (*self._corrections, *operands)
+                    self._out_row(each, place.batch, place.top + row)
+                    for each in (*self._corrections, *operands)
                 ]
                 loaded = [elements.load(k, each, left + t, step, WORDS) for each in (row_sum, *rows)]
                 values = [finished(*each) for each in zip(totals, *loaded, strict=True)]
                 elements.store(
-                    k, self._out_row(self._c, place, place.top + row), left + t, values, WORDS, w.columns
+                    k,
+                    self._out_row(self._c, place.batch, place.top + row),
+                    left + t,
+                    values,
+                    WORDS,
+                    w.columns,
                 )
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 import hvxdsl as hx
 from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import WORDS
+from hvxdsl.ops.product import tiles
 from hvxdsl.ops.product.microkernels import BLOCK, MICROKERNELS
 from hvxdsl.ops.sharing import common_scratch, jobs, prefetch
 from hvxdsl.ops.transpose import transpose
@@ -96,6 +97,10 @@ def pack_weights(
     matrix, dtype = constant(values, dtype, 2)
     *batch, depth, columns = matrix.shape
     zeros, kind = zero_points(zero, dtype, (*batch, columns)), "8-bit" if dtype.is_integer else dtype.name
+    if dtype is hx.f16 and tiles.can_take(k, depth):
+        pairs = _in_panels(np.pad(matrix, [*[(0, 0)] * len(batch), (0, -depth % WORDS), (0, 0)]), WORDS, 2)
+        lines = pairs.reshape(*pairs.shape[:-3], -1, WORDS)
+        return Weights(tiles.KIND, depth, columns, 1, k.weights(lines, layout="dense"))
     vectors = _panel_vectors(kind, columns)
     if dtype.is_float:
         return Weights(kind, depth, columns, vectors, k.weights(_lines(_in_panels(matrix, vectors * WORDS))))
@@ -129,13 +134,19 @@ def pack_4bit(k: hx.Builder, values: ArrayLike, scales: ArrayLike) -> Weights:
     return Weights("4-bit", depth, columns, vectors, k.weights(lines))
 
 
-def pack_tensor(k: hx.Builder, b: hx.Tensor, is_transposed: bool) -> Weights:
-    """Pack floats on the DSP."""
+def pack_tensor(
+    k: hx.Builder, b: hx.Tensor, is_transposed: bool, precision: hx.DType | None = None
+) -> Weights:
+    """Pack floats on the DSP. For the matrix unit, they may be rounded to the `precision` f16."""
     if not b.dtype.is_float:
         raise misuse(f"{b!r}, must be f32 or f16", "Pack constant bytes with ops.pack_weights.")
     require_adjacent(b)
     order = slice(None, None, -1 if is_transposed else 1)
     (depth, columns), (most_depth, most_columns) = b.shape[-2:][order], b.max_shape[-2:][order]
+    if precision not in (None, b.dtype) and not (precision is hx.f16 and k.target.hmx):
+        raise misuse(f"{b!r}, cannot be multiplied in {precision}", "With --hmx, f32 may be rounded to f16.")
+    if hx.f16 in (b.dtype, precision) and tiles.can_take(k, most_depth):
+        return Weights(tiles.KIND, depth, columns, 1, tiles.pack_right(k, b, is_transposed))
     vectors = _panel_vectors(b.dtype.name, most_columns)
     width = vectors * WORDS
     counts, most = (

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hvxdsl.isa import Form
+from hvxdsl.isa.hmx import ACTIVATION
 from hvxdsl.sim.engine import state
 from hvxdsl.sim.engine.emitter import Action, Binding, Emitter
 from hvxdsl.sim.memory import GUARD
@@ -106,6 +107,21 @@ def forbid_both(first: Guard, second: Guard) -> Action:
 def invalidate_code(emitter: Emitter) -> None:
     """`icinva(Rs)`, by which a program says that it has changed its own code."""
     emitter.return_to_python(state.Stop.CODE_CHANGED, emitter.read("R", Part("Rs")))
+
+
+def note_matrix_operands(form: Form) -> Action:
+    """An HMX instruction, which Python runs once the rest of its packet is done."""
+
+    def action(emitter: Emitter) -> None:
+        for index, operand in enumerate(form.operands, 2 * (ACTIVATION in form.traits)):
+            offset = state.Layout.matrix_operands.offset + U32.size * index
+            emitter.set_field(offset, emitter.read("R", Part(operand.name)))
+
+    return action
+
+
+def run_matrix_unit(emitter: Emitter) -> None:
+    emitter.return_to_python(state.Stop.MATRIX, emitter.ir.constant(U32, 0))
 
 
 def write_zeros(form: Form) -> Action:

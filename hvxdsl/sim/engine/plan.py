@@ -47,6 +47,7 @@ class Plan:
     always_continues: bool
     meets: bool
     inlinable: bool
+    matrix_forms: list[Form]
 
 
 def _must_precede(first: Task, second: Task, in_order: bool) -> bool:
@@ -248,6 +249,8 @@ def plan_packet(packet: DecodedPacket, address: int, dialect: Dialect) -> Plan:
         tasks.append(engine_task(actions.end_loop0))
     if packet.endloop1:
         tasks.append(engine_task(actions.end_loop1))
+    if matrix_forms := [instruction.form for instruction in instructions if instruction.form.is_hmx]:
+        tasks += [engine_task(actions.drain), engine_task(actions.run_matrix_unit)]
     steps = _steps(tasks, address, packet.size)
     records, continues, meets, inlinable = b"", True, False, True
     for handler, arguments in steps:
@@ -255,4 +258,14 @@ def plan_packet(packet: DecodedPacket, address: int, dialect: Dialect) -> Plan:
         continues = continues and not (handler.branches or handler.traps)
         meets, inlinable = meets or handler.meets, inlinable and handler.inlinable
     timing = _timing(packet, tasks)
-    return Plan(address, packet.size, steps, records + _last_record(), timing, continues, meets, inlinable)
+    return Plan(
+        address,
+        packet.size,
+        steps,
+        records + _last_record(),
+        timing,
+        continues,
+        meets,
+        inlinable,
+        matrix_forms,
+    )

@@ -25,7 +25,9 @@ class Layout(ctypes.Structure):
         # If the node has `finished`, the dispatcher must first follow that outcome.
         *words("node previous_node finished fault_address reservation stack_limit", c_uint32),
         *words("packets packet_limit"),
-        ("to_a_whole_vector", c_uint8 * 200),
+        # Rs and Rt of the HMX instruction in slot 0, and then of the one in slot 1.
+        ("matrix_operands", c_uint32 * 4),
+        ("to_a_whole_vector", c_uint8 * 184),
         ("v", _Vector * 32),
         ("q", _Vector * 4),
         *words("masked_value masked_mask", _Vector),
@@ -67,6 +69,7 @@ class Stop(IntEnum):
     DMA = 9
     MASKED_PAGE = 10
     TWO_WRITES = 11
+    MATRIX = 12
 
 
 STOP_MASK = 0xF

@@ -70,6 +70,8 @@ def _meaning(instruction: Instruction, ieee_fp: IeeeMode) -> tuple[object, Actio
             f"`{instruction}` is an optional IEEE-result instruction, which gives zeros on many phones",
             hint="Use the qfloat form and convert its result, or allow these with --ieee-fp (ieee_fp=True).",
         )
+    if form.is_hmx:
+        return form, actions.note_matrix_operands(form)
     meaning = lookup(form)
     if meaning is None:
         message = f"cannot run `{instruction}` ({form.name}): {why_unmodelled(form)}"

@@ -47,7 +47,7 @@ class Firmware:
             **self.console.imports(),
             **self.cxx.imports(),
             **Heap(memory).imports(),
-            **Hap(memory).imports(),
+            **Hap(memory, processor.matrix_unit).imports(),
             **Mappings().imports(),
             **qurt.imports(),
             **Posix(qurt, memory).imports(),

@@ -7,6 +7,8 @@ import struct
 
 from hvxdsl.errors import HvxError
 from hvxdsl.sim import clock
+from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.hmx.unit import MatrixUnit
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
 from hvxdsl.sim.memory import PAGE, Buffer, Memory
 
@@ -16,6 +18,8 @@ _POWER_REQUEST_BYTES = 120
 _OLDEST_ATTRIBUTE_BYTES = 64
 # The block is opaque to its user. Ours holds the size wanted, the address granted, the least size and page.
 _ATTRIBUTES = struct.Struct("<IIII")
+_WANTS_HMX = _ATTRIBUTES.size
+_POWER_HMX, _UNSUPPORTED_VOTE = 13, -3
 
 
 def _refusal() -> int:
@@ -27,14 +31,6 @@ def _refusal() -> int:
 
 def _ticks(call: ImportCall) -> int:
     return clock.ticks(thread_of(call))
-
-
-def _power_set(call: ImportCall) -> int:
-    _client, request = call.u32(), call.u32()
-    if not request:
-        return _refusal()
-    call.machine.read(request, _POWER_REQUEST_BYTES)
-    return 0
 
 
 def _power_get(call: ImportCall) -> int:
@@ -62,6 +58,11 @@ def _want_vtcm(call: ImportCall, has_least_size: bool) -> int:
     return 0
 
 
+def _want_hmx(call: ImportCall) -> int:
+    call.machine.write(call.u32() + _WANTS_HMX, bytes([call.u32() & 0xFF]))
+    return 0
+
+
 def _granted(call: ImportCall) -> tuple[int, int]:
     size, address, *_ = _ATTRIBUTES.unpack(call.machine.read(call.u32(), _ATTRIBUTES.size))
     return size, address
@@ -81,11 +82,40 @@ def _total_vtcm(call: ImportCall) -> int:
 
 
 class Hap:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, unit: MatrixUnit) -> None:
+        self._memory, self._unit = memory, unit
         self._vtcm: dict[int, Buffer] = {}
         self._contexts: dict[int, int] = {}
         self._context_ids = itertools.count(1)
+
+    def _power_set(self, call: ImportCall) -> int:
+        client, address = call.u32(), call.u32()
+        if not address:
+            return _refusal()
+        request = call.machine.read(address, _POWER_REQUEST_BYTES)
+        if request[0] == _POWER_HMX:
+            if not thread_of(call).timing.chip.hmx_units:
+                return _UNSUPPORTED_VOTE
+            (self._unit.voters.add if request[8] else self._unit.voters.discard)(client)
+        return 0
+
+    def _withdraw_votes(self, call: ImportCall) -> int:
+        self._unit.voters.discard(call.u32())
+        return 0
+
+    def _lock_hmx(self, call: ImportCall, locks: bool) -> int:
+        unit, thread = self._unit, thread_of(call)
+        holder = None if unit.holder is None or unit.holder.done else unit.holder
+        if call.u32() != unit.context or (not locks and holder is not thread):
+            return _refusal()
+        if locks and holder is not None:
+            hint = (
+                "Whether a phone then waits or fails is not published. Take turns under a lock of your own."
+            )
+            raise SimulationError("hmx-lock", f"thread {holder.id} has the matrix unit locked", hint=hint)
+        unit.hand_to(thread if locks else None)
+        thread.state.spend(thread.timing.chip.hmx_lock)
+        return 0
 
     def _available(self) -> int:
         return VTCM_BYTES - sum(buffer.size for buffer in self._vtcm.values())
@@ -116,6 +146,9 @@ class Hap:
     def _acquire(self, call: ImportCall) -> int:
         attributes = call.u32()
         wanted, _, least, page = _ATTRIBUTES.unpack(call.machine.read(attributes, _ATTRIBUTES.size))
+        wants_hmx = call.machine.read(attributes + _WANTS_HMX, 1)[0]
+        if wants_hmx and (self._unit.context is not None or not thread_of(call).timing.chip.hmx_units):
+            return 0
         size = min(wanted, max(least, self._available()))
         address = self._request(size, page)
         if size and not address:
@@ -123,10 +156,14 @@ class Hap:
         call.machine.write(attributes, _ATTRIBUTES.pack(size, address, least, page))
         context = next(self._context_ids)
         self._contexts[context] = address
+        if wants_hmx:
+            self._unit.context = context
         return context
 
     def _release_context(self, call: ImportCall) -> int:
-        address = self._contexts.pop(call.u32(), None)
+        if (context := call.u32()) == self._unit.context:
+            self._unit.context = self._unit.holder = None
+        address = self._contexts.pop(context, None)
         return _refusal() if address is None else self._release(address) if address else 0
 
     def _query(self, call: ImportCall) -> int:
@@ -147,8 +184,6 @@ class Hap:
         accepted = (
             "HAP_power_request",
             "HAP_power_request_abs",
-            "HAP_power_destroy",
-            "HAP_power_destroy_client",
             "HAP_setFARFRuntimeLoggingParams",
             "HAP_mem_set_grow_size",
             # No other client ever wants the VTCM, so what is granted is never taken back.
@@ -159,7 +194,11 @@ class Hap:
             "compute_resource_update_priority",
         )
         return {
-            "HAP_power_set": _power_set,
+            "HAP_power_set": self._power_set,
+            **dict.fromkeys(("HAP_power_destroy", "HAP_power_destroy_client"), self._withdraw_votes),
+            "compute_resource_attr_set_hmx_param": _want_hmx,
+            "compute_resource_hmx_lock": lambda call: self._lock_hmx(call, True),
+            "compute_resource_hmx_unlock": lambda call: self._lock_hmx(call, False),
             "HAP_power_get": _power_get,
             **dict.fromkeys(accepted, lambda call: 0),
             **dict.fromkeys(("HAP_perf_get_qtimer_count", "qurt_sysclock_get_hw_ticks"), _ticks),

@@ -54,6 +54,12 @@ class Chip:
     wake: int = _within(0, 1_000_000)
     thread_creation: int = _within(0, 10_000_000)
     hvx_contexts: int = _within(1, 8)
+    hmx_units: int = _within(0, 1)
+    hmx_f16: float = _within(1, 255)
+    hmx_u8: float = _within(1, 255)
+    hmx_u8_deep: float = _within(1, 255)
+    hmx_store: int = _within(0, 1000)
+    hmx_lock: int = _within(0, 100_000)
 
     def __post_init__(self) -> None:
         for name, (least, most) in RANGES.items():

@@ -24,6 +24,8 @@ from hvxdsl.sim.timing.records import (
     LANES,
     LINE_BYTES,
     PREDICTORS,
+    VECTOR,
+    WRITE,
     Activity,
     Clock,
     Copy,
@@ -159,6 +161,12 @@ class TimingModel:
         model.copies[number] = Copy(*transfer, site)
         start: Callable[[int, int, int], int] = self._load_checks()[checks.start_copy]
         start(self.address, ctypes.addressof(clock), number)
+
+    def check_range(self, clock: Clock, site: int, address: int, size: int, *, write: bool) -> None:
+        """For races, and for copies in flight."""
+        if self.shared.held or self.shared.is_shared:
+            check = self._load_checks()[checks.check_range]
+            check(self.address, ctypes.addressof(clock), address, size, VECTOR | WRITE * write, site, 0)
 
     def held_copies(self) -> Iterator[Copy]:
         """The latest first."""

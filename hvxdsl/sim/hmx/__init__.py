@@ -1,0 +1,1 @@
+"""The matrix unit, to the published model. See docs/hmx.md."""
