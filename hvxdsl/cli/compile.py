@@ -59,5 +59,6 @@ def command(
     click.echo(
         f"{click.format_filename(outputs[0])}: {len(plan.steps):,} steps, "
         f"{len(library.code):,} bytes of code, "
-        f"{weights.nbytes if weights else 0:,} of weights and {variant.workspace_bytes:,} of workspace"
+        f"{weights.nbytes if weights else 0:,} of weights, {variant.workspace_bytes:,} of workspace "
+        f"and {library.signature.vtcm_bytes:,} of VTCM"
     )

@@ -14,6 +14,7 @@ from hvxdsl.cli import progress
 from hvxdsl.cli.options import BuildOptions, Command, run_file, user_errors
 from hvxdsl.errors import HvxError
 from hvxdsl.files import write_files
+from hvxdsl.graph.settings import DEFAULT_VTCM_MIB, MOST_VTCM_MIB, PRECISIONS, Settings
 
 if TYPE_CHECKING:
     from hvxdsl.graph.driver import Plan
@@ -43,12 +44,14 @@ class ModelOptions:
     maxima: dict[str, int]
     threads: int | None
     operators: tuple[str, ...]
+    settings: dict[str, Any]  # Those that were given.
 
     def refuse(self) -> None:
         """The command was given a kernel."""
-        if self.dims or self.maxima or self.threads or self.operators:
+        if self.dims or self.maxima or self.threads or self.operators or self.settings:
             raise click.UsageError(
-                "--dim, --max, --threads and --operators apply to a MODEL.onnx; a kernel takes -p"
+                "--dim, --max, --threads, --vtcm, --precision and --operators apply to a MODEL.onnx; "
+                "a kernel takes -p"
             )
 
     def plan(self, path: str) -> Plan:
@@ -63,7 +66,7 @@ class ModelOptions:
                 raise HvxError(f"{file} has no function marked @hx.operator(NAME)")
             operators += found
         with user_errors():
-            return plan(path, self.dims, self.maxima, operators)
+            return plan(path, self.dims, self.maxima, operators, Settings(**self.settings))
 
     def options(self, build: BuildOptions) -> Options:
         from hvxdsl.skel import Options
@@ -103,6 +106,13 @@ def model_options(command: Command) -> Command:
         "--threads", type=click.IntRange(1, _THREADS), metavar="N", help="For a model. The default is 4."
     )
     @click.option(
+        "--vtcm",
+        type=click.FloatRange(0, MOST_VTCM_MIB),
+        metavar="MIB",
+        help=f"The most VTCM that a model asks for. The default is {DEFAULT_VTCM_MIB}.",
+    )
+    @click.option("--precision", type=click.Choice(PRECISIONS), help="For a model. The default is f32.")
+    @click.option(
         "--operators", multiple=True, metavar="FILE.py", help="Your own kernels for a model's operators."
     )
     @functools.wraps(command)
@@ -111,9 +121,12 @@ def model_options(command: Command) -> Command:
         maxima: dict[str, int],
         threads: int | None,
         operators: tuple[str, ...],
+        vtcm: float | None,
+        precision: str | None,
         **others: Any,
     ) -> Any:
-        return command(model=ModelOptions(dims, maxima, threads, operators), **others)
+        given = {name: each for name, each in (("vtcm", vtcm), ("precision", precision)) if each is not None}
+        return command(model=ModelOptions(dims, maxima, threads, operators, given), **others)
 
     return gather
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hvxdsl.errors import HvxError
 from hvxdsl.graph.custom import Operator, operator
+from hvxdsl.graph.settings import DEFAULT_VTCM_MIB, Settings
 
 if TYPE_CHECKING:
     from hvxdsl.graph.loading import Source
@@ -35,6 +36,8 @@ def compile(
     dim: Mapping[str, int] | None = None,
     max: Mapping[str, int] | None = None,
     threads: int = 4,
+    vtcm: float = DEFAULT_VTCM_MIB,
+    precision: str = "f32",
     name: str | None = None,
     operators: Sequence[Operator] = (),
     target: Target | str | None = None,
@@ -46,4 +49,4 @@ def compile(
     from hvxdsl.graph import driver
 
     options = driver.options_for(threads, target, power, opt)
-    return driver.plan(model, dim, max, operators).build(name, options)
+    return driver.plan(model, dim, max, operators, Settings(precision, vtcm)).build(name, options)

@@ -20,6 +20,7 @@ from hvxdsl.graph.importer import Imported, import_model, quoted
 from hvxdsl.graph.loading import Source, load_model, name_of
 from hvxdsl.graph.nodes import Check
 from hvxdsl.graph.program import Observer, Program, identifier
+from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import UNBOUNDED, Symbol
 from hvxdsl.isa import Target
 from hvxdsl.lang.trace import link, record
@@ -35,6 +36,7 @@ class Plan:
     source: Source
     imported: Imported
     items: Sequence[Step | Symbol | Check]
+    settings: Settings
 
     @property
     def steps(self) -> list[Step]:
@@ -111,11 +113,18 @@ class Plan:
                 else identifier(Path(self.source).stem, set())
             )
         check_name("library", name)
-        program = Program(self.imported, self.items, observer)
+        program = Program(self.imported, self.items, self.settings, observer)
         with _naming(self.source), collector_paused():
             recorded = record(name, program.record, {}, options)
             recorded = replace(recorded, variant=program.labelled(recorded.variant))
-            return link(name, {name: [recorded]}, options, {}, is_lone_kernel=False)
+            library = link(name, {name: [recorded]}, options, {}, is_lone_kernel=False)
+            if (needed := library.signature.vtcm_bytes) > self.settings.vtcm_bytes:
+                raise HvxError(
+                    f"with its own kernels it needs {needed:,} bytes of VTCM, "
+                    f"but may have {self.settings.vtcm} MiB",
+                    hint="Give a larger --vtcm. The kernels can count on half of it.",
+                )
+            return library
 
 
 @contextlib.contextmanager
@@ -132,6 +141,7 @@ def plan(
     dims: Mapping[str, int] | None = None,
     maxima: Mapping[str, int] | None = None,
     operators: Sequence[Operator] = (),
+    settings: Settings = Settings(),  # noqa: B008 - it is frozen
 ) -> Plan:
     bounds = Bounds(dims or {}, maxima or {})
     if not all(isinstance(each, Operator) for each in operators):
@@ -146,7 +156,7 @@ def plan(
             if not imported.outputs
             else [*imported.outputs.values()]
         )
-        return Plan(model, imported, fusion.plan(imported.graph, kept))
+        return Plan(model, imported, fusion.plan(imported.graph, kept), settings)
 
 
 def options_for(threads: int, target: Target | str | None, power: str | None, opt: int) -> Options:

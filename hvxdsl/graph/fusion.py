@@ -12,11 +12,14 @@ from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import Apply, Check, Node
 from hvxdsl.graph.sizes import Symbol
 from hvxdsl.graph.views import View
+from hvxdsl.ops import winograd
 
 # A longer chain, or one with more operands, would run out of registers.
 _MOST_COST, _MOST_OPERANDS = 110, 7
 _TINY = 8
 _MOST_COMPARED_EXACTLY = 1 << 16
+# Winograd's method pays for its transforms from these sizes, and nearly doubles the weights.
+_WINOGRAD_FRAMES, _WINOGRAD_CHANNELS, _WINOGRAD_MOST_FILTERS = 128, 32, 1 << 17
 _TAKE_EPILOGUES = (nodes.MatMul, nodes.Conv, nodes.Norm)
 _KEEP_VALUES = (nodes.Copy, nodes.Concat, nodes.Gather, nodes.Scatter, nodes.Reduce, nodes.RunningSum)
 
@@ -42,6 +45,26 @@ class Step:
         """What the chain reads, apart from the anchor and literals."""
         inputs = (x for node in self.chain for x in node.inputs)
         return [x for x in dict.fromkeys(inputs) if x.node not in self.nodes and _literal(x) is None]
+
+    @property
+    def reads(self) -> list[View]:
+        return [*(() if self.anchor is None else self.anchor.inputs), *self.operands]
+
+    @property
+    def is_winograd(self) -> bool:
+        if self.anchor is None or not isinstance(how := self.anchor.operation, nodes.Conv):
+            return False
+        (x, w), (_, height, frames, _) = self.anchor.inputs, self.anchor.shape
+        outputs, inputs, rows, taps = map(sizes.most, w.shape)
+        return (
+            (how.groups, how.stride[1], how.transposed, how.padding[0]) == (1, 1, False, 0)
+            and x.shape[1] == height == rows == 1
+            and taps > 2
+            and winograd.Shape(taps, inputs, outputs).is_possible
+            and sizes.most(frames) >= _WINOGRAD_FRAMES
+            and min(inputs, outputs) >= _WINOGRAD_CHANNELS
+            and inputs * outputs <= _WINOGRAD_MOST_FILTERS
+        )
 
     @property
     def formula(self) -> Formula:

@@ -18,8 +18,10 @@ from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import Imported
 from hvxdsl.graph.memory import Memory
 from hvxdsl.graph.nodes import Check
+from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import Symbol, most
 from hvxdsl.graph.steps import record_step
+from hvxdsl.graph.storage import plan_storage
 from hvxdsl.graph.views import View
 
 _NARROW = {"bool": hx.u8, "float16": hx.f16, "int8": hx.i8, "uint8": hx.u8, "int16": hx.i16, "uint16": hx.u16}
@@ -42,15 +44,20 @@ def identifier(text: str, taken: set[str]) -> str:
 
 class Program:
     def __init__(
-        self, imported: Imported, items: Sequence[Step | Symbol | Check], observer: Observer
+        self,
+        imported: Imported,
+        items: Sequence[Step | Symbol | Check],
+        settings: Settings,
+        observer: Observer,
     ) -> None:
+        self._storage = plan_storage(imported, items, settings)
         self._imported, self._items, self._observer = imported, items, observer
         self._taken = {"WORKSPACE", "FAILURE"}
         self._tensors: dict[str, ModelTensor] = {}
         self._labels: dict[str, str] = {}
 
     def record(self, k: hx.Builder) -> None:
-        imported, memory = self._imported, Memory(k)
+        imported, memory = self._imported, Memory(k, self._storage)
         k.geometry(1)
         # Every model then has a weights file, and one way of opening it.
         k.prefetch(k.weights(np.zeros(1, "u1")), 0, count=1)

@@ -15,6 +15,8 @@ def anchor_of(step: Step) -> str:
     match None if step.anchor is None else step.anchor.operation:
         case None:
             return "scalar" if step.is_scalar else "elementwise"
+        case nodes.Conv() if step.is_winograd:
+            return "winograd"
         case nodes.Custom(name=name) | nodes.Recurrence(cell=name) | nodes.Reduce(kind=name):
             return name
         case operation:

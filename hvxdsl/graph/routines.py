@@ -10,6 +10,7 @@ from hvxdsl import ops
 from hvxdsl.graph import nodes
 from hvxdsl.graph.arithmetic import Formula
 from hvxdsl.ops import movement, recurrent, scalars
+from hvxdsl.ops.winograd import convolve_winograd
 
 Operands = Sequence[Any]
 
@@ -21,6 +22,7 @@ running_sum = hx.function(scalars.running_sum)
 exact_sum = hx.function(scalars.exact_sum)
 rank = hx.function(scalars.rank)
 lstm = hx.function(recurrent.lstm)
+winograd = hx.function(convolve_winograd)
 gru = hx.function(recurrent.gru)
 
 

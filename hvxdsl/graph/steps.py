@@ -8,46 +8,62 @@ from typing import Any
 import hvxdsl as hx
 from hvxdsl import ops
 from hvxdsl.graph import nodes, routines
-from hvxdsl.graph.arithmetic import FUNCTIONS
+from hvxdsl.graph.arithmetic import FUNCTIONS, Formula
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.memory import Memory, held
+from hvxdsl.graph.precision import is_weighty
 from hvxdsl.graph.sizes import Size
 from hvxdsl.graph.views import View
+from hvxdsl.ops.winograd import pack_winograd
 
 
 def record_step(g: Graph, memory: Memory, step: Step) -> None:
     k, result = memory.k, g.whole(step.result)
-    operands = [memory.operand(x) for x in step.operands]
+    operands = [memory.operand(x, _operand_type(memory, step, x)) for x in step.operands]
     if step.anchor is None:
         routine = routines.scalar_elementwise if step.is_scalar else routines.elementwise
         routine(k, memory.place(result), step.formula, operands)
         return
     how, inputs, epilogue = step.anchor.operation, step.anchor.inputs, step.formula if step.chain else None
+    factors = memory.storage.factors(step.anchor)
     match how:
         case nodes.MatMul():
             a, b = inputs
-            weights = memory.tensor(b) if b.numbers is None else _packed(memory, b)
+            weights = memory.tensor(b, factors) if b.numbers is None else _packed(memory, b, factors)
             routines.matmul(
-                k, memory.place(result), memory.tensor(a), weights, how.transposed, epilogue, operands
+                k,
+                memory.place(result),
+                memory.tensor(a, factors),
+                weights,
+                how.transposed,
+                epilogue,
+                operands,
             )
+        case nodes.Conv() if step.is_winograd:
+            _winograd(memory, step, result, how, epilogue)
         case nodes.Conv():
             x, w = inputs
             layout = how.groups, how.stride, how.dilation, how.transposed
-            taps = memory.once((w, layout), lambda: ops.pack_filter(k, held(w.numbers, w), *layout))
-            routines.conv(k, memory.place(result), memory.tensor(x), taps, how.padding, epilogue, operands)
+            taps = memory.once(
+                (w, layout, factors), lambda: ops.pack_filter(k, held(w.numbers, factors), *layout)
+            )
+            routines.conv(
+                k, memory.place(result), memory.tensor(x, factors), taps, how.padding, epilogue, operands
+            )
         case nodes.Norm():
             routines.norm(k, memory.place(result), memory.tensor(inputs[0]), how, epilogue, operands)
         case nodes.Softmax():
             routines.softmax(k, memory.place(result), memory.tensor(inputs[0]), how)
         case nodes.Attention():
             y = result.moved(-2, -3) if result.rank > 2 else result
-            routines.attention(k, memory.place(y), [memory.tensor(x) for x in inputs], how.scale)
+            tensors = [*(memory.tensor(x, factors) for x in inputs[:3]), *map(memory.tensor, inputs[3:])]
+            routines.attention(k, memory.place(y), tensors, how.scale)
         case nodes.Reduce():
             y = result.placed([axis for axis in range(result.rank + 1) if axis != how.axis], result.rank + 1)
             if step.is_scalar:
                 routines.exact_sum(
-                    k, memory.place(y), memory.tensor(inputs[0]), how.axis, mean=how.kind == "mean"
+                    k, memory.place(y), memory.tensor(inputs[0], hx.f32), how.axis, mean=how.kind == "mean"
                 )
             else:
                 routines.reduce(k, memory.place(y), memory.tensor(inputs[0]), how)
@@ -56,13 +72,35 @@ def record_step(g: Graph, memory: Memory, step: Step) -> None:
         case nodes.Ranking():
             routines.rank(k, memory.place(result), memory.tensor(inputs[0]), largest=how.largest)
         case nodes.Recurrence():
-            _recur(memory, result, how.cell, inputs)
+            _recur(memory, result, how.cell, inputs, factors)
         case nodes.Custom():
             _call_custom(memory, result, how, inputs)
         case nodes.Companion():
             memory.buffers[step.result] = _companion(memory, inputs[0].node, how.position)
         case _:
             _move(memory, result, how, inputs)
+
+
+def _winograd(memory: Memory, step: Step, result: View, how: nodes.Conv, epilogue: Formula | None) -> None:
+    assert step.anchor is not None
+    k, (x, w), factors = memory.k, step.anchor.inputs, memory.storage.factors(step.anchor)
+    packed = memory.once((w, factors), lambda: pack_winograd(k, held(w.at(2, 0).numbers, hx.f32), factors))
+    y, frames = memory.place(result.at(1, 0)), memory.tensor(x.at(1, 0))
+    operands = [memory.operand(each.at(1, 0), _operand_type(memory, step, each)) for each in step.operands]
+    geometry = how.dilation[1], how.padding[1], memory.storage.spare_vtcm
+    routines.winograd(k, y, frames, packed, *geometry, epilogue, operands)
+
+
+def _operand_type(memory: Memory, step: Step, x: View) -> hx.DType | None:
+    """None if it is read as it lies."""
+    if step.is_scalar and x.is_float:
+        return hx.f32
+    is_table = x.compact().squeezed().rank > 1 and x.numbers is not None
+    return (
+        memory.storage.dtype(step.result)
+        if is_table and is_weighty(x) and step.result.dtype.kind == "f"
+        else None
+    )
 
 
 def _move(memory: Memory, y: View, how: nodes.Operation, inputs: Sequence[View]) -> None:
@@ -80,9 +118,8 @@ def _move(memory: Memory, y: View, how: nodes.Operation, inputs: Sequence[View])
         case nodes.Gather():
             x, offsets = inputs
             layout = memory.size(x.offset), [*map(memory.size, x.strides or (0,))]
-            routines.gather(
-                k, memory.place(y), memory.buffer(x.node), *layout, memory.tensor(offsets), how.unit
-            )
+            source = memory.buffer(x.node, memory.storage.dtype(y.node))
+            routines.gather(k, memory.place(y), source, *layout, memory.tensor(offsets), how.unit)
         case nodes.Scatter():
             data, offsets, updates = inputs
             assign(memory, y, data)
@@ -109,16 +146,20 @@ def assign(memory: Memory, y: View, x: View) -> None:
         target, source = y.reshaped(shape), x.reshaped(shape)
         if target is not None and source is not None:
             y, x = target, source
-    routines.copy(memory.k, memory.place(y), memory.operand(x))
-
-
-def _packed(memory: Memory, weights: View) -> Any:
-    return memory.once(
-        ("packed", weights), lambda: ops.pack_weights(memory.k, held(weights.numbers, weights))
+    # Only a copy along rows converts as it goes.
+    converts = x.has_rows and y.has_rows and x.numbers is None
+    routines.copy(
+        memory.k, memory.place(y), memory.operand(x, None if converts else memory.storage.dtype(y.node))
     )
 
 
-def _recur(memory: Memory, states: View, cell: str, inputs: Sequence[View]) -> None:
+def _packed(memory: Memory, weights: View, dtype: hx.DType) -> Any:
+    return memory.once(
+        ("packed", weights, dtype), lambda: ops.pack_weights(memory.k, held(weights.numbers, dtype))
+    )
+
+
+def _recur(memory: Memory, states: View, cell: str, inputs: Sequence[View], dtype: hx.DType) -> None:
     projected, weights, *rest = inputs
     k, count, width = memory.k, 2 if cell == "lstm" else 1, weights.shape[0]
     for kind in range(count):
@@ -129,10 +170,10 @@ def _recur(memory: Memory, states: View, cell: str, inputs: Sequence[View]) -> N
         [*map(memory.tensor, rest[count:])],
     )
     if cell == "lstm":
-        routines.lstm(k, hidden, memory.place(states.at(0, 1)), x, _packed(memory, weights), *extras)
+        routines.lstm(k, hidden, memory.place(states.at(0, 1)), x, _packed(memory, weights, dtype), *extras)
     else:
-        gates = _packed(memory, weights.slice(1, 0, 2 * width))
-        candidate = _packed(memory, weights.slice(1, 2 * width, width))
+        gates = _packed(memory, weights.slice(1, 0, 2 * width), dtype)
+        candidate = _packed(memory, weights.slice(1, 2 * width, width), dtype)
         routines.gru(k, hidden, x, gates, candidate, extras[0], reset_first=cell != "gru")
 
 

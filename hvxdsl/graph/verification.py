@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,15 @@ from hvxdsl.verification.compare import Difference
 
 Waiting = Callable[[str], contextlib.AbstractContextManager[None]]
 
-SNR_DB, HALF_SNR_DB = 90.0, 50.0
-# A step is excused if noise of this relative size in its inputs moves the reference's own result as far.
-_NOISE, _TRIALS = 1e-6, 4
+
+class Tolerance(NamedTuple):
+    snr_db: float
+    # A step is excused if noise of this relative size in its inputs moves the reference's own result as far.
+    noise: float
+
+
+TOLERANCES = {"f32": Tolerance(90.0, 1e-6), "f16": Tolerance(50.0, 1e-3)}
+_TRIALS = 4
 _MOST_SHOWN = 10
 _GIVEN, _TAKEN = "hvx_references", "hvx_results"
 
@@ -112,6 +118,7 @@ def _compare(
     name: str,
     got: Array,
     expected: Array,
+    tolerance: Tolerance,
     step: str | None = None,
     sensitivity: Callable[[str], float] | None = None,
 ) -> Comparison:
@@ -120,7 +127,8 @@ def _compare(
             np.clip(each.astype(np.float32), -LARGEST, LARGEST).astype(each.dtype) for each in (got, expected)
         )
     snr = _snr(got, expected)
-    needed = math.inf if expected.dtype.kind != "f" else HALF_SNR_DB if expected.dtype == HALF else SNR_DB
+    needed = min(tolerance.snr_db, TOLERANCES["f16"].snr_db) if expected.dtype == HALF else tolerance.snr_db
+    needed = needed if expected.dtype.kind == "f" else math.inf
     is_alike = got.shape == expected.shape
     detail = (
         str(Difference.between(got, expected))
@@ -131,7 +139,10 @@ def _compare(
     if snr < needed and sensitivity is not None:
         own = sensitivity(name)
         is_excused = math.isfinite(snr) and snr >= own
-        detail += f"; noise of {_NOISE:g} in its inputs gives onnxruntime {own:.1f} dB" * math.isfinite(own)
+        detail += (
+            f"; noise of {tolerance.noise:g} in its inputs gives onnxruntime {own:.1f} dB"
+            * math.isfinite(own)
+        )
     return Comparison(
         name,
         None if snr == math.inf else max(snr, -999.0),
@@ -157,7 +168,9 @@ def verify_model(
         expected = Reference(imported.model, inputs, [*imported.outputs])(inputs)
         with load(library, **device) as dsp:
             got, cycles = dsp(**inputs), dsp.last.cycles
-    outputs = [_compare(name, got[name], expected[name]) for name in expected]
+    outputs = [
+        _compare(name, got[name], expected[name], TOLERANCES[plan.settings.precision]) for name in expected
+    ]
     if all(each.passed for each in outputs):
         return Verdict(outputs, [], 0, cycles)
     steps = _diagnose(plan, options, inputs, waiting, device)
@@ -187,7 +200,7 @@ def _diagnose(
     plan: Plan, options: Options, inputs: Mapping[str, Array], waiting: Waiting, device: Mapping[str, Any]
 ) -> list[Comparison]:
     """One more build, which hands each step's result to the host and replaces it with the reference's."""
-    imported, taps = plan.imported, _tapped(plan)
+    imported, taps, tolerance = plan.imported, _tapped(plan), TOLERANCES[plan.settings.precision]
     names = [*dict.fromkeys([*(name for name, _ in taps.values()), *imported.outputs])]
     with waiting("Running onnxruntime"):
         references = Reference(imported.model, inputs, names)(inputs)
@@ -203,7 +216,7 @@ def _diagnose(
         given = {other: array for other, array in {**inputs, **references}.items() if other != name}
         part, rng, least = Reference(imported.model, given, [name]), np.random.default_rng(0), math.inf
         for _ in range(_TRIALS):
-            noisy = {each: _shaken(given[each], rng) for each in part.inputs}
+            noisy = {each: _shaken(given[each], tolerance.noise, rng) for each in part.inputs}
             least = min(least, _snr(part(noisy)[name], references[name]))
         return least
 
@@ -216,13 +229,14 @@ def _diagnose(
                 if step.result.origin >= 0
                 else quoted(name)
             )
-            comparisons.append(_compare(name, got, references[name], subject, sensitivity))
+            comparisons.append(_compare(name, got, references[name], tolerance, subject, sensitivity))
     # What follows the last of those steps must be right too.
     rest = (
         _compare(
             name,
             results[name],
             references[name],
+            tolerance,
             f"the output {quoted(name)}",
             sensitivity,
         )
@@ -231,10 +245,10 @@ def _diagnose(
     return [*comparisons, *(each for each in rest if not each.passed or not comparisons)]
 
 
-def _shaken(array: Array, rng: np.random.Generator) -> Array:
+def _shaken(array: Array, size: float, rng: np.random.Generator) -> Array:
     if array.dtype.kind != "f":
         return array
-    noise = np.where(abs(array) < LARGEST, _NOISE * rng.standard_normal(array.shape), 0)
+    noise = np.where(abs(array) < LARGEST, size * rng.standard_normal(array.shape), 0)
     return np.asarray(array * (1 + noise), array.dtype)
 
 
@@ -277,7 +291,7 @@ class _Probe:
         own, shape = memory.place(x.pick(order)), array.transpose(order).shape or (1,)
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         source, target = (
-            each.view(own.shape, own.dtype, self._starts[node], strides) for each in (given, taken)
+            each.view(own.shape, held_as(x.dtype), self._starts[node], strides) for each in (given, taken)
         )
         routines.copy(k, target, own)
         routines.copy(k, own, source)

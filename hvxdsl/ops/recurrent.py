@@ -16,6 +16,15 @@ def _gates(x: hx.Tensor, count: int) -> list[hx.Tensor]:
     return [x.view((*x.shape[:-1], width), offset=gate * width, strides=x.strides) for gate in range(count)]
 
 
+def _as_factor(k: hx.Builder, state: hx.Tensor, weights: ops.Weights) -> hx.Tensor:
+    """The state stays in f32, but f16 weights multiply a rounded copy."""
+    if weights.kind == state.dtype.name:
+        return state
+    rounded = k.scratch(hx.f16, state.shape)
+    ops.map(k, rounded, lambda v: v, state)
+    return rounded
+
+
 def lstm(
     k: hx.Builder,
     hidden: hx.Tensor,
@@ -39,7 +48,14 @@ def lstm(
         return shown
 
     for t in k.range(projected.shape[0], peel=False):
-        ops.matmul(k, gates, hidden.at(t), weights, epilogue=lambda v, x: v + x, operands=[projected.at(t)])
+        ops.matmul(
+            k,
+            gates,
+            _as_factor(k, hidden.at(t), weights),
+            weights,
+            epilogue=lambda v, x: v + x,
+            operands=[projected.at(t)],
+        )
         parts = _gates(gates, 4)
         ops.map(k, cell.at(t + 1), update, cell.at(t), *parts, *peeps)
         ops.map(k, hidden.at(t + 1), show, cell.at(t + 1), parts[1], *peeps)
@@ -70,7 +86,12 @@ def gru(
         x, h = projected.at(t), hidden.at(t)
         terms = [x.view(gates.shape, strides=x.strides), bias.view((2 * width,))]
         ops.matmul(
-            k, gates, h, gate_weights, epilogue=lambda v, x, b: hx.math.sigmoid(v + x + b), operands=terms
+            k,
+            gates,
+            _as_factor(k, h, gate_weights),
+            gate_weights,
+            epilogue=lambda v, x, b: hx.math.sigmoid(v + x + b),
+            operands=terms,
         )
         if reset_first:
             ops.map(k, gated, lambda r, state: r * state, reset, h)
@@ -78,7 +99,7 @@ def gru(
         ops.matmul(
             k,
             hidden.at(t + 1),
-            gated if reset_first else h,
+            _as_factor(k, gated if reset_first else h, candidate_weights),
             candidate_weights,
             epilogue=blend,
             operands=terms,

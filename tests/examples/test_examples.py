@@ -34,7 +34,8 @@ AWKWARD = {
 
 
 def test_every_example_is_covered():
-    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*AWKWARD, "decoder"}
+    programs = {"decoder", "export_models", "speak", "transcribe"}
+    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*AWKWARD, *programs}
     assert set(AWKWARD) == set(SHAPES)
 
 

@@ -1,0 +1,52 @@
+"""The type and the memory that each tensor is held in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import hvxdsl as hx
+from hvxdsl.graph import sizes
+from hvxdsl.graph.arithmetic import held_as
+from hvxdsl.graph.fusion import Step
+from hvxdsl.graph.importer import Imported
+from hvxdsl.graph.nodes import Check, Custom, Node
+from hvxdsl.graph.placement import Placement, place_in_vtcm
+from hvxdsl.graph.precision import Halves, choose_halves
+from hvxdsl.graph.settings import Settings
+from hvxdsl.graph.sizes import Symbol
+from hvxdsl.graph.views import View
+from hvxdsl.skel.context import whole_vectors
+
+
+@dataclass(frozen=True)
+class Storage:
+    settings: Settings
+    halves: Halves
+    vtcm: Placement = field(default_factory=Placement)
+    spare_vtcm: int = 0  # The bytes that a step may take as its own scratch.
+
+    def dtype(self, node: Node) -> hx.DType:
+        return hx.f16 if node in self.halves.tensors else held_as(node.dtype)
+
+    def factors(self, product: Node) -> hx.DType:
+        return hx.f16 if product in self.halves.products else hx.f32
+
+    def nbytes(self, node: Node) -> int:
+        return whole_vectors(max(sizes.most(node.layout[0]), 1) * self.dtype(node).size)
+
+
+def _takes_vtcm(step: Step) -> bool:
+    return step.is_winograd or (step.anchor is not None and isinstance(step.anchor.operation, Custom))
+
+
+def plan_storage(imported: Imported, items: Sequence[Step | Symbol | Check], settings: Settings) -> Storage:
+    g, outputs = imported.graph, [*imported.outputs.values()]
+    steps = [each for each in items if isinstance(each, Step)]
+    storage = Storage(settings, choose_halves(steps, outputs) if settings.precision == "f16" else Halves())
+    scalars = [
+        x for x in (*g.definitions.values(), *(each.value for each in g.checks)) if isinstance(x, View)
+    ]
+    room = settings.vtcm_bytes // (2 if any(map(_takes_vtcm, steps)) else 1)
+    vtcm = place_in_vtcm(steps, outputs, scalars, room, storage.nbytes)
+    return replace(storage, vtcm=vtcm, spare_vtcm=settings.vtcm_bytes - vtcm.nbytes)
