@@ -11,11 +11,14 @@ from hvxdsl.compiler.emit import Allocated, emit_procedures
 from hvxdsl.compiler.ir.canonical import Canonical
 from hvxdsl.compiler.ir.nodes import Buffer, Home, Node, Procedure, Routine, operations
 from hvxdsl.compiler.ir.registers import Limits
+from hvxdsl.compiler.notes import missed_bounds
 from hvxdsl.compiler.passes.cleanup import remove_dead_code, sink_sources
 from hvxdsl.compiler.passes.control import add_loop_control
 from hvxdsl.compiler.passes.floats import place_conversions
 from hvxdsl.compiler.passes.lower import lower
+from hvxdsl.compiler.passes.nests import collapse_nests
 from hvxdsl.compiler.passes.peel import peel_loops
+from hvxdsl.compiler.passes.predicate import predicate_branches
 from hvxdsl.compiler.passes.threads import outline_threads
 from hvxdsl.compiler.pipeline.loops import pipeline_loops
 from hvxdsl.compiler.registers.allocate import AllocationError, allocate
@@ -58,12 +61,16 @@ def _split_procedures(routine: Routine, options: Options) -> tuple[list[Procedur
     dump(Pass.TRACE, routine.body)
     nodes = peel_loops(routine.body, split=options.opt > 0)
     remove_dead_code(nodes)
+    if options.opt > 1:
+        predicate_branches(nodes)
     dump(Pass.PEEL, nodes)
     nodes = place_conversions(nodes)
     remove_dead_code(nodes)
     dump(Pass.FLOATS, nodes)
     procedures, mailbox = outline_threads(nodes, routine.threads)
     for procedure in procedures:
+        if options.opt > 1:
+            collapse_nests(procedure.body)
         dump(Pass.THREADS, procedure.body)
     return procedures, mailbox
 
@@ -88,7 +95,7 @@ def _attempt(
 ) -> tuple[Allocated, list[str]]:
     """The passes that depend on how many registers each region may use. They leave `lowered` as it is."""
     arch, frame = options.target.arch, Frame(lowered)
-    nodes, notes = pipeline_loops(lowered, limits, frame, arch, enabled=options.opt > 1)
+    nodes, notes, outcomes = pipeline_loops(lowered, limits, frame, arch, enabled=options.opt > 1)
     dump(Pass.PIPELINE, nodes)
     add_loop_control(nodes)
     remove_dead_code(nodes)
@@ -108,6 +115,8 @@ def _attempt(
     dump(Pass.ALLOCATE, nodes, registers)
     check_memory_order(nodes, sequence)
     check_registers(nodes, registers)
+    if options.opt > 1:
+        notes += missed_bounds(lowered, nodes, outcomes, arch)
     return Allocated(procedure, nodes, registers, frame), notes
 
 

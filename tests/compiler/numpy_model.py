@@ -105,6 +105,8 @@ def comparison(operation):
 
 
 class Value:
+    __array_ufunc__ = None
+
     """A scalar, vector or pair, as its data has no axis, one or two."""
 
     def __init__(self, dtype, data):
@@ -433,6 +435,10 @@ class Builder:
     def valid(self, start, length, dtype):
         columns = int(start) + np.arange(dtype.lanes)
         return (columns >= 0) & (columns < int(length))
+
+
+def function(routine):
+    return routine
 
 
 def fill(k, tensors, source):

@@ -7,6 +7,7 @@ value that would otherwise go unobserved.
 
 import contextlib
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,6 +72,7 @@ class Expressions:
         self.names = []
         self.counters = []
         self.thread_row = None
+        self.has_mask = f32 in types
 
     def pick(self, *options):
         """One of the options, called if it is a function."""
@@ -85,17 +87,17 @@ class Expressions:
 
     def constant(self, dtype):
         if dtype.is_float:
-            return repr(self.pick(1.0, 0.0, -1.0, 0.5, 2.0, -0.375, 1.25))
+            kind = self.pick(*[""] * 8, "np.float16", "np.float32")
+            return f"{kind}({self.pick(1.0, 0.0, -1.0, 0.5, 2.0, -0.375, 1.25)})"
         limits = np.iinfo(dtype.numpy)
         anything = self.rng.randint(int(limits.min), int(limits.max))
-        return f"({self.pick(1, 0, 2, 3, 8, 100, int(limits.min), int(limits.max), anything)})"
+        kind = self.pick(*[""] * 8, f"np.{dtype.numpy.name}", "np.int64")
+        return f"{kind}({self.pick(1, 0, 2, 3, 8, 100, int(limits.min), int(limits.max), anything)})"
 
     def whole_number(self):
         """An i32 scalar, perhaps one that was loaded or is carried round a loop."""
         known = [name.text for name in self.names if (name.kind, name.dtype) == (SCALAR, i32)]
-        return self.pick(
-            "n", "m", "w", *known, *(["mask.length()", "mask.count()"] if f32 in self.types else [])
-        )
+        return self.pick("n", "m", "w", *known, *(["mask.length()", "mask.count()"] if self.has_mask else []))
 
     def wrapping(self):
         """A number in 0..SHORT, made of terms that overflow once they are scaled to bytes."""
@@ -194,7 +196,7 @@ class Expressions:
         if depth > 0 and self.chance(25):
             first, second = (self.test(kind, dtype, depth - 1) for _ in range(2))
             return f"({self.pick('', '~')}{first} {self.pick('&', '|', '^')} {self.pick('', '~')}{second})"
-        if kind == VECTOR and f32 in self.types and dtype.size == 4 and self.chance(15):
+        if kind == VECTOR and self.has_mask and dtype.size == 4 and self.chance(15):
             return f"mask.valid({self.index(VECTORS, dtype.lanes)}, hx.{dtype})"
         if kind == VECTOR and self.chance(20):
             length = self.pick(self.columns[dtype], 40, "n * 37", self.extreme)
@@ -344,8 +346,11 @@ class Writer(Expressions):
         self.serial = 0
         self.seen_rows = dict.fromkeys(types, 1)
         self.first_assignable = 0
+        self.has_own = True  # Per-thread scratch is not passed to routines outside a parallel loop.
 
     def emit(self, text):
+        if self.chance(5):
+            text = re.sub(r"hx\.[fiu]\d+", r"copy.deepcopy(\g<0>)", text)
         self.lines.append("    " * self.indent + text)
 
     def fresh(self, prefix):
@@ -437,9 +442,16 @@ class Writer(Expressions):
             return self.block(
                 f"for {name} in k.range(0, {stop}, {unit}{peel}):", Counter(name, VECTORS - 1, unit)
             )
+        if self.chance(4):
+            ends = [f"m - {2**31 - 1} - 1", f"{2**31 - 1} - n"]
+            step = self.pick(FAR, FAR + 12_345, -FAR)
+            bounds = ", ".join(ends if step > 0 else ends[::-1])
+            return self.block(f"for {name} in k.range({bounds}, {step}):", Counter(name, 2**31))
         fixed = self.pick(2, 0, 1, 3, 4, *([7, 13, LONG] if has_room else []))
         outer = [
-            (c.text, c.highest) for c in self.counters if c.unit == 1 and (has_room or c.highest <= SHORT)
+            (c.text, c.highest)
+            for c in self.counters
+            if c.unit == 1 and c.highest <= (LONG if has_room else SHORT)
         ]
         outer += [("n", LONG)] * 2 if has_room else []
         stop, most = self.pick(
@@ -506,6 +518,51 @@ class Writer(Expressions):
                 self.emit(f"{place()} = {value}")
             self.emit(f"{cursor} += hx.where({self.test(SCALAR, i32, 1)}, m * 0 + 1, {self.pick(0, 0, 1)})")
 
+    def straight(self):
+        for _ in range(self.pick(1, 2, 3)):
+            self.pick(self.store, self.store, self.update)
+
+    def nest(self):
+        """A short loop that is all of the loop around it, or a loop with small branches."""
+        for _ in range(self.pick(0, 1, 2)):
+            self.declare(*self.any_kind())
+        outer, inner, trips = self.fresh("i"), self.fresh("i"), self.pick(2, 3, 5, 9)
+        with self.block(f"for {outer} in k.range({self.pick('n', 6)}):", Counter(outer, LONG - 1)):
+            if self.chance(50):
+                with self.block(f"for {inner} in k.range({trips}):", Counter(inner, trips - 1)):
+                    self.straight()
+                return
+            self.straight()
+            for header in (f"k.when({self.test(SCALAR, i32, 1)})", "k.otherwise()")[: self.pick(1, 2)]:
+                with self.block(f"with {header}:"):
+                    self.straight()
+
+    def tile(self):
+        """Many scalars of a row, which follow the counter."""
+        dtype, name, step = self.pick(*self.types), self.fresh("i"), self.pick(1, 2)
+        total = self.declare(VECTOR, dtype)
+        with self.block(f"for {name} in k.range({self.pick('n', LONG - 1)}):", Counter(name, LONG - 1)):
+            for _ in range(self.pick(4, 16)):
+                start = self.pick(0, 1, 2, 3, 64, 65, "m * 2", "m * 2 + 1", "m * 4", "m * 6", "m * 8")
+                self.emit(f"{total.text} += x_{dtype}[{self.rng.randrange(ROWS)}, {name} * {step} + {start}]")
+
+    def routine(self):
+        name, outside = (
+            self.fresh("routine"),
+            (self.names, self.first_assignable, self.has_mask, self.has_own),
+        )
+        tensors = [f"{stem}_{t}" for stem in ("x", "z", "y", "s", "seen") for t in self.types]
+        tensors += [f"own_{t}" for t in self.types if self.thread_row]
+        scalars = [each for each in self.names if each.kind == SCALAR and not each.is_var]
+        given = ["k", *tensors, "n", "m", "far", "w", *(each.text for each in (*self.counters, *scalars))]
+        self.emit("@hx.function")
+        self.names, self.first_assignable, self.has_mask, self.has_own = scalars, 0, False, False
+        with self.block(f"def {name}({', '.join(given)}):"):
+            self.statements()
+        self.names, self.first_assignable, self.has_mask, self.has_own = outside
+        for _ in range(self.pick(1, 2)):
+            self.emit(f"{name}({', '.join(given)})")
+
     def branch(self):
         with self.block(f"with k.when({self.test(SCALAR, i32, 1)}):"):
             self.statements()
@@ -537,6 +594,16 @@ class Writer(Expressions):
                 for order in (names, names[::-1]):
                     self.observe(f"({' - '.join(order)})", kind, dtype)
 
+    def constants(self):
+        """More constants than registers, and an input that is needed again at the end."""
+        dtype, name = self.pick(*self.types), self.fresh("i")
+        with self.block(f"for {name} in k.range({self.pick('n', LONG)}):", Counter(name, LONG - 1)):
+            first = text = self.define(VECTOR, dtype, 1)
+            for index in range(self.rng.randint(10, 40)):
+                factor, term = (0.5, 1 + index / 64) if dtype.is_float else (3, index + 1)
+                text = f"({text} * {factor} + {term})"
+            self.emit(f"{self.writable(dtype)}.vector[{self.aligned(dtype)}] = {text} - {first}")
+
     def statements(self):
         for _ in range(self.rng.randint(1, 4)):
             actions = [self.store, self.store, self.update, self.update]
@@ -548,7 +615,11 @@ class Writer(Expressions):
                 actions += (
                     [self.recurrence, self.recurrence, self.compaction] if len(self.counters) <= 1 else []
                 )
-                actions += [self.parallel] if self.indent <= 2 and not self.thread_row else []
+                actions += [] if self.counters else [self.nest, self.nest, self.tile]
+                actions += [self.routine]
+                actions += (
+                    [self.parallel] if self.indent <= 2 and not self.thread_row and self.has_own else []
+                )
             self.pick(*actions)
 
     def preamble(self):
@@ -579,12 +650,14 @@ def related_types(rng, floats):
     return [first, *rng.sample(related, rng.randint(0, 2))]
 
 
-def write_kernel(rng, floats=True, crowded=False, types=None):
+def write_kernel(rng, floats=True, crowded=False, nests=False, types=None):
     """The source of a function `random_kernel`, and the type and shape of each input tensor."""
     writer = Writer(rng, types or related_types(rng, floats))
     with writer.block():
         if crowded:
-            writer.crowd()
+            writer.pick(writer.crowd, writer.constants)
+        for _ in range(2 * nests):
+            writer.pick(writer.nest, writer.nest, writer.tile)
         writer.statements()
     shapes = {f"{name}_{t}": (t, (ROWS, columns)) for t, columns in writer.columns.items() for name in "xz"}
     return "\n".join([*writer.preamble(), *writer.lines, ""]), shapes

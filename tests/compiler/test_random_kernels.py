@@ -3,6 +3,7 @@
 For a longer search, set HVXDSL_FUZZ_SCALE to a multiple of the usual number of kernels.
 """
 
+import copy
 import os
 import random
 
@@ -12,6 +13,7 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import hvxdsl as hx
+from hvxdsl.compiler.passes import addressing, nests, pairing, predicate
 from hvxdsl.fastrpc.marshal import marshal
 from tests.compiler import numpy_model
 from tests.compiler.outside_tools import reference_code, run_on_qemu
@@ -26,7 +28,7 @@ choices = st.randoms(use_true_random=True) | st.randoms(use_true_random=False)
 
 
 def defined(source, language, **replacements):
-    namespace = {"hx": language, "np": np}
+    namespace = {"hx": language, "np": np, "copy": copy}
     exec(compile(source, "<random kernel>", "exec"), namespace)
     namespace.update(replacements)
     return namespace["random_kernel"]
@@ -90,12 +92,23 @@ def check(source, shapes, **options):
         compare(f"opt={opt}", inputs, expected, simulated(build(source, opt=opt, **options), inputs))
 
 
-@settings(max_examples=24 * SCALE)
+@settings(max_examples=18 * SCALE)
 @given(choices, st.sampled_from([1, 2, 4]), st.sampled_from(["v73", "v68"]))
 def test_optimised_and_plain_code_match_numpy(rng, threads, target):
     source, shapes = write_kernel(rng)
     note(source)
     check(source, shapes, threads=threads, target=target)
+
+
+@pytest.mark.parametrize("seed", range(10 * SCALE))
+def test_each_reshaping_is_right_where_it_would_not_pay(seed, monkeypatch):
+    monkeypatch.setattr(nests, "_UNROLLING_RAMPS", 1000)
+    monkeypatch.setattr(nests, "_is_worth_collapsing", lambda *_: True)
+    monkeypatch.setattr(predicate, "_FREE_OPERATIONS", 1000)
+    monkeypatch.setattr(pairing, "_pays", lambda _, saved: saved > 0)
+    monkeypatch.setattr(addressing, "_MOST_POINTERS", 0)
+    monkeypatch.setattr(addressing, "_FEWEST_TOURED", 2)
+    check(*write_kernel(random.Random(seed), nests=True))
 
 
 @settings(max_examples=4 * SCALE)

@@ -17,8 +17,8 @@ class Pseudo(enum.Enum):
     """Operations that are no instruction. The comments give the arguments."""
 
     VALID = enum.auto()  # The predicate of the lanes that its guard admits.
-    LOAD = enum.auto()
-    STORE = enum.auto()  # value, and perhaps a predicate
+    LOAD = enum.auto()  # perhaps a condition
+    STORE = enum.auto()  # value, and perhaps a predicate or a condition
     PREFETCH = enum.auto()  # the two words of the descriptor, and the buffer's length
     ADD = enum.auto()  # a, b: floats in whichever representation suits
     SUBTRACT = enum.auto()
@@ -87,6 +87,14 @@ class Access:
     is_store: bool = False
     aligned: bool = True
     signed: bool = False
+
+    @property
+    def is_in_bounds(self) -> bool:
+        """Whether that is so whatever the values in its address, and the buffer's length."""
+        low, high = (-1, 0) if self.address is None else self.address.extremes
+        return low >= 0 and high + self.size <= (
+            self.buffer.size if self.buffer.least is None else self.buffer.least
+        )
 
 
 @dataclass(frozen=True)
@@ -388,10 +396,12 @@ def layout(form: Form) -> Layout:
     )
 
 
+@cache
 def form_named(name: str) -> Form:
     return table().forms[name]
 
 
+@cache
 def qfloat_result(form: Form) -> int:
     """The lane size of the form's result if that is qfloat, else 0."""
     destination = form.syntax.partition("=")[0]

@@ -30,6 +30,11 @@ _SLOT_SETS = {
     "memory slots": 0b0011,
     "slots 2 and 3": 0b1100,
 }
+_WITHOUT_PIPE = {
+    f"V6_v{way}32b_{addressing}": f"V6_v{way}32b_{kind}_{addressing}"
+    for way, kind in (("L", "tmp"), ("S", "new"))
+    for addressing in ("ai", "pi", "ppu")
+}
 
 
 def item_of(op: Op, fused: Form | None = None) -> tuple[str, bool]:
@@ -44,11 +49,15 @@ def forms_of(contents: Iterable[tuple[str, bool]]) -> list[tuple[Form, bool]]:
 def combine(packet: Contents, more: Contents, arch: int) -> Contents | None:
     """The packet with more instructions, or None if they do not fit."""
     combined = tuple(sorted(packet + more))
-    items = forms_of(combined)
+    if len(combined) <= 1:
+        return combined
     # The bound is the cheaper test, and settles most refusals.
-    if len(items) > 1 and (resource_bound(items, arch)[0] > 1 or not fits(items, arch=arch)):
-        return None
-    return combined
+    totals: dict[str, float] = {}
+    items = forms_of(combined)
+    for form, extended in items:
+        for name, share in _demands(form, extended, arch):
+            totals[name] = totals.get(name, 0) + share
+    return combined if max(totals.values()) <= 1 and fits(items, arch=arch) else None
 
 
 @cache
@@ -68,11 +77,23 @@ def _demands(form: Form, extended: bool, arch: int) -> tuple[tuple[str, float], 
     return tuple((name, share) for name, share in demands.items() if share)
 
 
-def resource_bound(items: Iterable[tuple[Form, bool]], arch: int = 73) -> tuple[float, str]:
-    """The fewest packets that can hold the (form, extended) items, and the resource that says so."""
+def resource_totals(items: Iterable[tuple[Form, bool]], arch: int) -> dict[str, float]:
+    """The packets' worth of each resource that the (form, extended) items take."""
     totals = dict.fromkeys([*_PIPE_SETS, "loads", "stores", *_SLOT_SETS, "slots", "words"], 0.0)
     for (form, extended), count in Counter(items).items():
         for name, share in _demands(form, extended, arch):
             totals[name] += share * count
+    return totals
+
+
+def resource_bound(items: Iterable[tuple[Form, bool]], arch: int = 73) -> tuple[float, str]:
+    """The fewest packets that can hold the (form, extended) items, and the resource that says so."""
+    totals = resource_totals(items, arch)
     name = max(totals, key=totals.__getitem__)
     return totals[name], name
+
+
+def ideal_packets(ops: Iterable[Op], arch: int) -> float:
+    """The bound, were every vector load and store that could be fused to take no pipe."""
+    fused = ((form_named(_WITHOUT_PIPE.get(op.name, op.name)), needs_extender(op)) for op in ops)
+    return resource_bound(fused, arch)[0]

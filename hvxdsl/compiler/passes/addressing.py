@@ -13,6 +13,7 @@ from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Access, Argument, Carried, Lo
 from hvxdsl.compiler.ir.registers import REGISTERS
 
 _SCALAR_SUFFIX = {1: "b", 2: "h", 4: "i", 8: "d"}
+_VECTOR_TESTS = {"": "", "Q": "_qpred", "P": "_pred"}
 # Beyond this many pointers, a tensor that needs several gets one. Its accesses must then keep their order.
 _MOST_POINTERS, _FEWEST_TOURED = 12, 4
 
@@ -32,21 +33,19 @@ def address_with(op: Op, base: Argument, offset: int | Value, stepped: Value | N
     """Turn a LOAD or STORE into its instruction. With `stepped`, the offset is a post-increment."""
     access = op.access
     assert access is not None
+    data, tests = op.args[: access.is_store], op.args[access.is_store :]
+    test = op.value(-1).file if tests else ""
     if access.size == VECTOR_BYTES:
         offset = offset // VECTOR_BYTES if isinstance(offset, int) else offset
-        stem = f"V6_v{'S' if access.is_store else 'L'}32{'' if access.aligned else 'U'}b"
-        name = (
-            stem
-            + ("_qpred" if len(op.args) == 2 else "")
-            + ("_ppu" if isinstance(offset, Value) else "_pi" if stepped else "_ai")
-        )
+        stem = f"V6_v{'S' if access.is_store else 'L'}32{'' if access.aligned else 'U'}b{_VECTOR_TESTS[test]}"
+        name = stem + ("_ppu" if isinstance(offset, Value) else "_pi" if stepped else "_ai")
     else:
         unsigned = "" if access.is_store or access.signed or access.size >= 4 else "u"
-        stem = "S2_storer" if access.is_store else "L2_loadr"
-        name = f"{stem}{unsigned}{_SCALAR_SUFFIX[access.size]}_"
+        stem = f"S2_{'p' * len(tests)}storer" if access.is_store else f"L2_{'p' * len(tests)}loadr"
+        name = f"{stem}{unsigned}{_SCALAR_SUFFIX[access.size]}{'t' * len(tests)}_"
         name += "pr" if isinstance(offset, Value) else "pi" if stepped else "io"
     op.code = form_named(name)
-    op.args = (*op.args[1:], base, offset, *op.args[:1])
+    op.args = (*tests, base, offset, *data)
     op.results += (stepped,) if stepped else ()
 
 
@@ -157,13 +156,18 @@ def _step_pointer(
     writer: MachineWriter, loop: Loop, tour: list[_Cluster], modifiers: dict[int, Value]
 ) -> None:
     size, hops = tour[0][0].access.size, _hops(tour)
+    # A conditional access steps its pointer only when it happens.
+    steps = [
+        None if any(each.file == "P" for each in cluster[-1].op.uses()) else _increment(hop, size, modifiers)
+        for cluster, hop in zip(tour, hops, strict=True)
+    ]
     pointer = param = Value("R")
     origins = [cluster[-1].start for cluster in tour]
-    if len(tour) == 1 and _increment(hops[0], size, modifiers) is None:
+    if steps == [None]:
         offsets = [each.start.constant for each in tour[0]]
         origins[0] += max(min(offsets), max(offsets) - offset_range(size)[-1]) - offsets[-1]
-    for cluster, origin, hop in zip(tour, origins, hops, strict=True):
-        step, following, last = _increment(hop, size, modifiers), Value("R"), cluster[-1].op
+    for cluster, origin, hop, step in zip(tour, origins, hops, steps, strict=True):
+        following, last = Value("R"), cluster[-1].op
         for each in cluster:
             if step is not None and each.op is last:
                 address_with(last, pointer, step, following)

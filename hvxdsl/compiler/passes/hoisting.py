@@ -99,9 +99,7 @@ class HoistingWriter(MachineWriter):
 
     def safe_depth(self, access: Access) -> int:
         """How far out a load may go: past no store to its buffer, nor a test that keeps it in bounds."""
-        low, high = (-1, 0) if access.address is None else access.address.extremes
-        present = access.buffer.size if access.buffer.least is None else access.buffer.least
-        in_bounds = low >= 0 and high + access.size <= present
+        in_bounds = access.is_in_bounds
         for depth in range(self.depth, 0, -1):
             level = self.levels[depth]
             assert level.loop is not None

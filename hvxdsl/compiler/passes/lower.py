@@ -95,7 +95,9 @@ class _Lowerer(HoistingWriter):
             if streamed:
                 stored = self.levels[-1].stored
                 steady = [
-                    each for each in streamed if stored is not None and each.access.buffer not in stored
+                    each
+                    for each in streamed
+                    if stored is not None and each.access.buffer not in stored and not each.op.args
                 ]
                 is_hot = shell.counter.high >= _FEWEST_SLIDES and not loop.cold
                 should_double = is_hot and pairs_when_doubled(shell, steady)
@@ -257,7 +259,7 @@ class _Lowerer(HoistingWriter):
         if op.guard is not None:
             admitted = self.admitted(op.guard)
             chosen = [self.apply("V6_pred_and", admitted, chosen[0]) if chosen else admitted]
-        if access.aligned or not chosen:
+        if access.aligned or not chosen or (op.guard is None and op.value(1).file == "P"):
             if op.guard is not None:
                 access = replace(access, address=self.contained(access, op.guard))
             self.touch(Op(Pseudo.STORE, (), (value, *chosen), op.location, access))
@@ -277,6 +279,10 @@ class _Lowerer(HoistingWriter):
         access = op.access
         assert access is not None and access.address is not None
         address = self.base(access.buffer) + access.address
+        if access.size < VECTOR_BYTES and len(op.args) > access.is_store:
+            # A conditional scalar access has few ways to form its address.
+            address_with(op, address, 0)
+            return self.add(op)
         loop = self.levels[-1].loop
         if self.streamed is not None and loop is not None and (stride := address.terms.get(loop.counter)):
             start = address.without(loop.counter)

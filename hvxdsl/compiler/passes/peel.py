@@ -9,6 +9,7 @@ from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Guard, Kind, Loop, Node, Op, Pseudo, defined_in, operations
 from hvxdsl.compiler.ir.writer import Rewriter
 from hvxdsl.compiler.passes.cleanup import unchanged_variables
+from hvxdsl.compiler.passes.nests import worth_unrolling
 
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_OPERATIONS = 8, 80
 
@@ -24,6 +25,7 @@ class _Peeler(Rewriter):
         self.truth: dict[Value, bool] = {}  # Predicates that are the same in every lane and iteration.
         self.facts: list[Linear] = []  # None of these is negative here.
         self.same = same
+        self.flattened: set[Loop] = set()
 
     def original(self, old: Value | Linear) -> Value | Linear:
         while True:
@@ -94,6 +96,7 @@ class _Peeler(Rewriter):
         if loop.early_exit is not None:
             state = self.repeat(loop, self.shell(loop), state)
         elif loop.kind is Kind.LOOP:
+            self.flattened.update(worth_unrolling(loop) if self.split else ())
             begin, end, facts = self.unmasked_run(loop, trips)
             for first, last, known in ((Linear(0), begin, None), (begin, end, facts), (end, trips, None)):
                 state = self.segment(loop, state, first, last, known)
@@ -137,6 +140,8 @@ class _Peeler(Rewriter):
         """Without a short loop, its masks are constants, and the loop around it can be pipelined."""
         if loop.shared or trips == 1:
             return not loop.shared
+        if loop in self.flattened:
+            return True
         if not (self.split and loop.peel and loop.is_innermost):
             return False
         return trips <= _MOST_UNROLLED_TRIPS and trips * len(loop.body) <= _MOST_UNROLLED_OPERATIONS * (

@@ -1,90 +1,126 @@
-"""Trading pace for registers, when a loop's fastest schedule needs too many."""
+"""Choosing what a loop keeps in registers, when its fastest schedule needs too many."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from hvxdsl.compiler.ir.linear import Value
 from hvxdsl.compiler.ir.nodes import Loop, Node, free_values, operations
+from hvxdsl.compiler.notes import Outcome
 from hvxdsl.compiler.pipeline.planning import Plan, Planner
 
-# A copy of the loop that reloads some invariant vectors in every iteration, and the code to put before it.
-Stager = Callable[[list[Value]], tuple[Loop, list[Node]]]
+# A reload takes a register for a moment.
+_SPARE = 2
+# The share of the packets in which a reload still finds room.
+_EASY_LOADS = 0.8
+# The trips assumed where the count is known only at run time.
+_USUAL_TRIPS = 64
+# How much a way's bound counts, beside what a quick look makes of it.
+_HOPE = 0.5
 
-# Reload a few more than are lacking, as each reload takes a register for a moment.
-_EXTRA_RELOADS = 3
-_MOST_SQUEEZES = 9
-# A schedule is squeezed, and squeezed again, if it lacks no more registers than these.
-_HOPES = (7, 2, 1, 1)
+
+@dataclass(frozen=True)
+class Savings:
+    """What a loop reads from memory again, and so need not hold."""
+
+    inputs: bool = False  # For their late readers.
+    invariants: tuple[Value, ...] = ()
+    once: bool = False  # Each invariant is loaded once in a trip, and not at each use.
+
+
+# A copy of the loop with the savings, and the code to put before it. None if there is nothing to save.
+Saver = Callable[[Savings], tuple[Loop, list[Node]] | None]
 
 
 @dataclass(frozen=True)
 class Choice:
-    loop: Loop
+    planner: Planner
     plan: Plan | None
+    savings: Savings
     setup: list[Node]
-    reloads: int
-    note: str | None
+
+    @property
+    def trips(self) -> int:
+        loop = self.planner.loop
+        return loop.trips.known or min(loop.counter.high + 1, _USUAL_TRIPS)
+
+    @property
+    def packets(self) -> float:
+        """For one run through the loop."""
+        if self.plan is None:
+            return float("inf")
+        schedule = self.plan.schedule
+        return (self.trips - 1) * schedule.interval + max(schedule.times) + len(self.setup)
+
+    @property
+    def outcome(self) -> Outcome:
+        planner, schedule = self.planner, self.plan.schedule if self.plan else None
+        is_slow = schedule is None or (
+            schedule.interval > planner.least_interval and planner.vectors_lacking(0) > 0
+        )
+        if is_slow or self.savings != Savings():
+            cause = "it is short of registers"
+        elif planner.least_interval > math.ceil(planner.problem.bound):
+            cause = "each trip waits for results of the one before"
+        else:
+            cause = "its instructions do not pack"
+        return Outcome(cause, 0 if schedule is None else max(max(schedule.times) + 1 - schedule.interval, 0))
 
 
-def choose_plan(loop: Loop, limits: Mapping[str, int], arch: int, stage: Stager) -> Choice:
-    """The plan with the shortest interval that fits the registers.
-
-    A `.tmp` load takes no pipe, so reloading invariants is often free, and is tried at each interval.
-    """
-    planner = Planner(loop, limits, arch)
-    least = planner.least_interval
-    squeezes = iter(range(_MOST_SQUEEZES))
-    invariants = _cheapest_invariants(loop)
-    staged: dict[int, tuple[Loop, list[Node], Planner]] = {}
-    is_crowded = False
-    for interval in planner.intervals() if min(planner.registers[1:]) >= 0 else ():
-        plan = planner.at(interval, is_first=interval == least)
-        if plan is None:
-            continue
-        is_crowded |= not plan.fits
-        slower = [f"takes {interval} packets rather than {least}"] * (is_crowded and interval > least)
-        count = min(plan.schedule.excess[0] + _EXTRA_RELOADS, _affordable(loop, invariants, interval))
-        can_reload = plan.schedule.excess[0] and count
-        plan = _squeezed(planner, plan, squeezes)
-        if plan.fits:
-            return Choice(loop, plan, [], 0, "".join(slower) or None)
-        for reloads in dict.fromkeys((count, min(plan.schedule.excess[0] + 1, count))) if can_reload else ():
-            if reloads not in staged:
-                copy, setup = stage([value for value, _ in invariants[:reloads]])
-                staged[reloads] = copy, setup, Planner(copy, limits, arch)
-            copy, setup, other = staged[reloads]
-            reloading = other.at(interval, is_first=interval == least)
-            if reloading and (reloading := _squeezed(other, reloading, squeezes)).fits:
-                return Choice(
-                    copy, reloading, setup, reloads, " and ".join([f"spills {reloads} invariants", *slower])
-                )
-    is_crowded |= min(planner.registers) < 0
-    return Choice(loop, None, [], 0, "does not overlap its iterations" if is_crowded else None)
+def choose_plan(loop: Loop, limits: Mapping[str, int], arch: int, save: Saver) -> Choice:
+    """The fastest plan found that fits the registers. Each way to save them gets a quick look."""
+    plain = Planner(loop, limits, arch)
+    choices = [Choice(plain, plain.quick(place=True), Savings(), [])]
+    for choice in (
+        _candidates(choices[0], limits, save) if _interval(choices[0]) > plain.least_interval else ()
+    ):
+        if choice.planner.least_interval < min(map(_interval, choices)):
+            choices.append(replace(choice, plan=choice.planner.quick(place=False)))
+        if _interval(choices[-1]) <= plain.least_interval:
+            break
+    best = min(choices, key=lambda each: each.packets + _HOPE * each.planner.least_interval * each.trips)
+    if best.plan is not None and best.planner.least_interval < _interval(best):
+        best = replace(best, plan=best.planner.improved(best.plan))
+    return best
 
 
-def _squeezed(planner: Planner, plan: Plan, seeds: Iterator[int]) -> Plan:
-    """Squeeze it while there is hope, and the loop's seeds last."""
-    for most in _HOPES if planner.is_worth_squeezing else ():
-        if 0 < sum(plan.schedule.excess) <= most and (seed := next(seeds, None)) is not None:
-            plan = planner.squeezed(plan, seed)
-    return plan
+def _interval(choice: Choice) -> float:
+    return float("inf") if choice.plan is None else choice.plan.schedule.interval
 
 
-def _cheapest_invariants(loop: Loop) -> list[tuple[Value, int]]:
+def _candidates(plain: Choice, limits: Mapping[str, int], save: Saver) -> Iterator[Choice]:
+    def having(savings: Savings) -> Iterator[Choice]:
+        if saved := save(savings):
+            yield Choice(Planner(saved[0], limits, plain.planner.arch), None, savings, saved[1])
+
+    if plain.planner.vectors_lacking(_SPARE) <= 0:
+        return
+    invariants = _cheapest_invariants(plain.planner.loop)
+    for base in (plain, *having(Savings(inputs=True))):
+        if base is not plain:
+            yield base
+        lacking, spare_loads = base.planner.vectors_lacking(_SPARE), base.planner.spare_loads
+        loads = list(accumulate(invariants.values()))
+        # A `.tmp` load takes no pipe, so as many as there are packets may be free.
+        easy, free = (sum(each <= spare_loads(share) for each in loads) for share in (_EASY_LOADS, 1))
+        needed = min(lacking, len(invariants))
+        for count in dict.fromkeys(
+            (min(needed, easy), min(needed, free), needed, min(needed + _SPARE, easy))
+        ):
+            if count > 0:
+                chosen = replace(base.savings, invariants=tuple(invariants)[:count])
+                yield from having(chosen)
+        if needed > 0 and loads[needed - 1] >= 2 * needed:
+            for count in dict.fromkeys((needed, min(needed + 3 * _SPARE, len(invariants)))):
+                yield from having(replace(base.savings, invariants=tuple(invariants)[:count], once=True))
+
+
+def _cheapest_invariants(loop: Loop) -> dict[Value, int]:
     """Each invariant vector that can be stored, with the loads that it would need."""
     reads = Counter(value for op in operations(loop.body) for value in dict.fromkeys(op.uses()))
     storable = (value for value in free_values(loop) if value.file == "V" and not value.qfloat)
-    return sorted(((value, reads[value]) for value in storable), key=lambda entry: entry[1])
-
-
-def _affordable(loop: Loop, invariants: list[tuple[Value, int]], interval: int) -> int:
-    """How many of them the packets have load slots for."""
-    spare = interval - sum(op.form.is_hvx and op.form.loads for op in operations(loop.body))
-    for count, (_, loads) in enumerate(invariants):
-        spare -= loads
-        if spare < 0:
-            return count
-    return len(invariants)
+    return {value: reads[value] for value in sorted(storable, key=reads.__getitem__)}

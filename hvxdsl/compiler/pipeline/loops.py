@@ -8,35 +8,40 @@ from functools import partial
 from hvxdsl.compiler.check import check_overlap
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.machine import MachineWriter
-from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op, operations
+from hvxdsl.compiler.ir.nodes import Carried, Kind, Loop, Node, Op, free_values, operations
 from hvxdsl.compiler.ir.registers import Limits
+from hvxdsl.compiler.notes import Outcome
 from hvxdsl.compiler.packets.dependences import loop_edges
 from hvxdsl.compiler.packets.fusion import fuse
 from hvxdsl.compiler.packets.resources import forms_of, resource_bound
 from hvxdsl.compiler.pipeline.accumulators import find_chains, split_chains
-from hvxdsl.compiler.pipeline.backoff import choose_plan
+from hvxdsl.compiler.pipeline.backoff import Savings, choose_plan
 from hvxdsl.compiler.pipeline.expansion import Expansion
 from hvxdsl.compiler.pipeline.legalise import legalise
 from hvxdsl.compiler.pipeline.problem import Schedule
+from hvxdsl.compiler.pipeline.rematerialise import rematerialise
 from hvxdsl.compiler.registers.frame import Frame
 
 State = list[Value | Linear | None]
 
 # A longer body fills its packets by itself, and the search would take seconds.
-_LONGEST_BODY = 700
+_LONGEST_BODY = 1200
 # With few trips of a long body, overlap saves little beside the code that it adds.
-_OPERATIONS_A_TRIP = 50
+_OPERATIONS_A_TRIP = 100
 _LONGEST_UNROLLED_BODY = 200
 # Rounding the bound up to whole packets may waste this much before the body is unrolled.
 _ROUNDING_WASTE = 1.04
+_MOST_COPIES, _SLOTS = 4, 4
+# The invariant vectors that usually leave enough registers, and what reloading the others may cost.
+_MOST_RESIDENTS, _RELOADING_WASTE, _LONGEST_SHARING_BODY = 20, 1.08, 500
 
 
 def pipeline_loops(
     nodes: list[Node], limits: Limits, frame: Frame, arch: int, *, enabled: bool
-) -> tuple[list[Node], list[str]]:
-    """A copy of the nodes, which later passes may change in place, and notes for the kernel's author."""
+) -> tuple[list[Node], list[str], dict[object, Outcome]]:
+    """A copy of the nodes, which later passes may change in place, notes, and each loop's outcome."""
     pipeliner = _Pipeliner(limits, frame, arch, enabled)
-    return pipeliner.run(nodes), pipeliner.notes
+    return pipeliner.run(nodes), pipeliner.notes, pipeliner.outcomes
 
 
 class _Pipeliner(MachineWriter):
@@ -44,6 +49,7 @@ class _Pipeliner(MachineWriter):
         super().__init__()
         self.limits, self.frame, self.arch, self.enabled = limits, frame, arch, enabled
         self.notes: list[str] = []
+        self.outcomes: dict[object, Outcome] = {}
 
     def visit_loop(self, loop: Loop) -> None:
         longest = min(_LONGEST_BODY, _OPERATIONS_A_TRIP * loop.counter.high)
@@ -93,7 +99,7 @@ class _Pipeliner(MachineWriter):
         """How far to unroll, so that the bound is nearly whole and accumulators can alternate."""
         bound, chains = self.bound(loop), find_chains(loop)
         options = []
-        for copies in range(1, 5):
+        for copies in range(1, _MOST_COPIES + 1):
             if copies == 1 or (
                 len(loop.body) * copies <= _LONGEST_UNROLLED_BODY and loop.counter.high >= 4 * copies
             ):
@@ -101,6 +107,11 @@ class _Pipeliner(MachineWriter):
                 while any(chain.ways(interval, copies) is None for chain in chains):
                     interval += 1
                 options.append((max(interval / copies, bound * _ROUNDING_WASTE), copies))
+        invariants = sum(value.file == "V" for value in free_values(loop))
+        has_room = len(loop.body) * _MOST_COPIES <= _LONGEST_SHARING_BODY and loop.counter.high >= 32
+        if has_room and len(loop.body) + invariants - _MOST_RESIDENTS > _SLOTS * bound * _RELOADING_WASTE:
+            # No slots are free for reloading the invariants, so several iterations share each load.
+            return _MOST_COPIES if invariants > _MOST_RESIDENTS else min(options)[1]
         return min(options)[1]
 
     def overlap(self, loop: Loop) -> State:
@@ -108,12 +119,16 @@ class _Pipeliner(MachineWriter):
         count = len(loop.carried)
         merges = split_chains(self, loop, self.bound(loop)) if loop.counter.high >= 3 else []
         legalise(self, loop)
-        choice = choose_plan(loop, self.limits.of(loop.origin), self.arch, partial(self.staged, loop))
-        loop, plan = choice.loop, choice.plan
+        choice = choose_plan(loop, self.limits.of(loop.origin), self.arch, partial(self.saving, loop))
+        loop, plan = choice.planner.loop, choice.plan
         self.nodes += choice.setup
-        self.frame.reserve_staging(choice.reloads)
-        if choice.note is not None:
-            self.notes.append(f"{loop.location}: short of registers, so this loop {choice.note}")
+        self.frame.reserve_staging(len(choice.savings.invariants))
+        if count_spilled := len(choice.savings.invariants):
+            plural = "s" * (count_spilled > 1)
+            self.notes.append(
+                f"{loop.location}: short of registers, so this loop spills {count_spilled} invariant{plural}"
+            )
+        self.outcomes[loop.origin] = choice.outcome
         self.location = loop.location
         state: State = [each.init for each in loop.carried]
         if plan is None:
@@ -129,10 +144,12 @@ class _Pipeliner(MachineWriter):
             )
         return state[:count]
 
-    def staged(self, loop: Loop, invariants: list[Value]) -> tuple[Loop, list[Node]]:
-        outside, self.nodes = self.nodes, []
+    def saving(self, loop: Loop, savings: Savings) -> tuple[Loop, list[Node]] | None:
         copy = self.detached(loop, loop.trips, [each.init for each in loop.carried], 1)
-        self.frame.stage(self, copy, invariants)
+        if savings.inputs and not rematerialise(copy):
+            return None
+        outside, self.nodes = self.nodes, []
+        self.frame.stage(self, copy, savings.invariants, once=savings.once)
         legalise(self, copy)
         setup, self.nodes = self.nodes, outside
         return copy, setup

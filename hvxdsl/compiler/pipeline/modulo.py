@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import heapq
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count, cycle
 
 from hvxdsl.compiler.packets.dependences import MOST_STAGES
 from hvxdsl.compiler.packets.resources import forms_of
-from hvxdsl.compiler.pipeline.problem import Problem, Rules, Schedule, judge
+from hvxdsl.compiler.pipeline.problem import Packets, Problem, Rules, Schedule, judge
 
 _FAR = 1 << 30
+# Placing the units of a dropped packet either ends soon or wanders off.
+_MOST_REPAIRS = 60
 
 
 @lru_cache(maxsize=512)
@@ -24,13 +26,40 @@ def search(problem: Problem, interval: int, registers: tuple[int, ...], effort: 
         return None
     placer = _Placer(Rules(problem, interval), earliest)
     best = None
-    for attempt in range(max(effort // len(earliest), 5)):
+    for attempt in count():
         times = placer.attempt(attempt)
         if times is not None:
             schedule = judge(problem, interval, times, registers)
             if schedule.stages <= MOST_STAGES and (best is None or schedule.cost < best.cost):
                 best = schedule
-        if best is not None and not any(best.excess) and attempt >= 3:
+        is_settled = best is not None and not any(best.excess) and attempt >= 3
+        if is_settled or placer.placements >= effort:
+            break
+    return best
+
+
+@lru_cache(maxsize=512)
+def tighten(problem: Problem, schedule: Schedule, registers: tuple[int, ...], effort: int) -> Schedule | None:
+    """A schedule one packet shorter, made by dropping a packet and placing its units anew.
+
+    It is the one that comes nearest to fitting the registers, in about `effort` placements.
+    """
+    interval = schedule.interval - 1
+    earliest = problem.earliest(interval)
+    if earliest is None:
+        return None
+    placer = _Placer(Rules(problem, interval), earliest)
+    sizes = Counter(time % schedule.interval for time in schedule.times)
+    best = None
+    for attempt, row in enumerate(cycle(sorted(range(schedule.interval), key=sizes.__getitem__))):
+        if (times := placer.without_row(schedule, row, attempt)) is not None:
+            found = judge(problem, interval, times, registers)
+            if found.stages <= MOST_STAGES and (best is None or found.cost < best.cost):
+                best = found
+        # Starting an attempt costs about as much as placing a quarter of the units.
+        if (
+            best is not None and not any(best.excess)
+        ) or placer.placements + attempt * placer.count // 4 > effort:
             break
     return best
 
@@ -42,13 +71,16 @@ class _Placer:
         self.rules, self.earliest = rules, earliest
         self.count = len(earliest)
         self.random = random.Random(rules.interval)
+        self.placements = 0
         problem = rules.problem
         users: dict[int, list[int]] = defaultdict(list)
         for unit in sorted(range(self.count), key=lambda each: len(problem.contents[each])):
             for form, _ in forms_of(problem.contents[unit]):
                 if len(form.pipes) == 1:
                     users[form.pipes[0]].append(unit)
-        self.scarce = [units for units in users.values() if len(units) > 0.6 * rules.interval]
+        self.scarce = [
+            (units[0], set(units)) for units in users.values() if len(units) > 0.6 * rules.interval
+        ]
         self.inputs: list[list[int]] = [[] for _ in earliest]
         self.outputs: list[list[int]] = [[] for _ in earliest]
         scalar_only = all(life.file in "RP" for life in problem.lives)
@@ -61,16 +93,12 @@ class _Placer:
 
     def leaves_room(self, unit: int, row: int) -> bool:
         """Whether the units that need a scarce pipe would still find enough packets with it free."""
-        can_share, rows = self.rules.can_share, self.rows
-        for users in self.scarce:
-            sample = users[0]
-            if (
-                unit not in users
-                and can_share(rows[row], sample)
-                and not can_share([*rows[row], unit], sample)
-            ):
-                waiting = sum(each not in self.times for each in users)
-                if waiting and sum(can_share(each, sample) for each in rows) <= waiting:
+        kinds, fits, sums = self.rules.kinds, self.rules.fits, self.rows.sums
+        for sample, users in self.scarce:
+            kind = kinds[sample]
+            if unit not in users and fits[sums[row] + kind] and not fits[sums[row] + kinds[unit] + kind]:
+                waiting = len(users.difference(self.times))
+                if waiting and sum([fits[each + kind] for each in sums]) <= waiting:
                     return False
         return True
 
@@ -124,29 +152,59 @@ class _Placer:
         return sorted(range(self.count), key=keys.__getitem__)
 
     def attempt(self, attempt: int) -> list[int] | None:
-        """A time for each unit, unless the evictions go on too long."""
-        order = self.order(attempt)
-        self.is_forward = attempt % 2 == 1
+        self.start(self.order(attempt), attempt)
+        return self.settle(7 * self.count + 20)
+
+    def without_row(self, schedule: Schedule, dropped: int, attempt: int) -> list[int] | None:
+        """Start from a schedule that is one packet longer."""
+        order = sorted(range(self.count), key=schedule.times.__getitem__)
+        self.start(order if attempt % 2 else order[::-1], attempt)
+        self.queue = []
+        for unit in self.units:
+            stage, row = divmod(schedule.times[unit], schedule.interval)
+            time = stage * self.rules.interval + row - (row > dropped)
+            early, late = self.window(unit)
+            if row == dropped or not early <= time <= late:
+                self.queue.append(self.ranks[unit])
+            else:
+                self.times[unit] = time
+                self.rows.add(time % self.rules.interval, unit)
+        return self.settle(_MOST_REPAIRS)
+
+    def start(self, order: list[int], attempt: int) -> None:
+        self.units, self.is_forward = order, attempt % 2 == 1
         self.ranks = {unit: index for index, unit in enumerate(order)}
         self.queue = list(range(self.count))
         self.times: dict[int, int] = {}
         self.forced: set[int] = set()
-        self.rows: list[list[int]] = [[] for _ in range(self.rules.interval)]
+        self.rows = Packets(self.rules)
         self.cursor = 0  # Where the last unit with no placed neighbour went.
-        for _ in range(7 * self.count + 20):
+
+    def settle(self, placements: int) -> list[int] | None:
+        """A time for each unit, unless the evictions go on too long."""
+        for _ in range(placements):
             if not self.queue:
-                # The slot test is a heuristic, which a row might fail after losing an instruction.
-                is_legal = all(map(self.rules.can_share, self.rows))
-                return [self.times[unit] for unit in range(self.count)] if is_legal else None
-            self.place(order[heapq.heappop(self.queue)])
+                return [self.times[unit] for unit in range(self.count)] if self.rows.are_legal else None
+            self.placements += 1
+            self.place(self.units[heapq.heappop(self.queue)])
         return None
+
+    def window(self, unit: int) -> tuple[int, int]:
+        """The times that the placed units allow."""
+        times, early, late = self.times, -_FAR, _FAR
+        for each, gap in self.rules.before[unit]:
+            if each in times and times[each] + gap > early:
+                early = times[each] + gap
+        for each, gap in self.rules.after[unit]:
+            if each in times and times[each] - gap < late:
+                late = times[each] - gap
+        return early, late
 
     def place(self, unit: int) -> None:
         rules, times = self.rules, self.times
-        early = max((times[each] + gap for each, gap in rules.before[unit] if each in times), default=-_FAR)
-        late = min((times[each] - gap for each, gap in rules.after[unit] if each in times), default=_FAR)
-        fed = any(each in times for each in self.inputs[unit])
-        feeding = any(each in times for each in self.outputs[unit])
+        early, late = self.window(unit)
+        fed = not times.keys().isdisjoint(self.inputs[unit])
+        feeding = not times.keys().isdisjoint(self.outputs[unit])
         forward = fed if fed != feeding else self.is_forward
         start = (early if forward else late) if fed or feeding else min(max(self.cursor, early), late)
         later = range(max(start, early), min(start + rules.interval, late + 1))
@@ -158,7 +216,7 @@ class _Placer:
             nudge = self.random.randrange(reach) if unit in self.forced else 0
             time = start + nudge if forward else start - nudge
             self.force(unit, time)
-        self.rows[time % rules.interval].append(unit)
+        self.rows.add(time % rules.interval, unit)
         times[unit] = time
         if not (fed or feeding):
             self.cursor = time
@@ -166,8 +224,9 @@ class _Placer:
     def free_time(self, unit: int, candidates: Iterable[int]) -> int | None:
         """The first with room for the unit, or better, one that also spares the scarce pipes."""
         interval, first = self.rules.interval, None
+        fits, sums, kind = self.rules.fits, self.rows.sums, self.rules.kinds[unit]
         for time in candidates:
-            if self.rules.can_share(self.rows[time % interval], unit):
+            if fits[sums[time % interval] + kind]:
                 if self.leaves_room(unit, time % interval):
                     return time
                 first = time if first is None else first
@@ -181,10 +240,10 @@ class _Placer:
         violated += [each for each, gap in rules.after[unit] if each in times and times[each] - gap < time]
         for each in dict.fromkeys(violated):
             self.evict(each)
-        row = self.rows[time % rules.interval]
-        while not rules.can_share(row, unit):
-            self.evict(self.random.choice(rules.obstacles(row, unit) or row))
+        rows, row = self.rows, time % rules.interval
+        while not rows.has_room(row, unit):
+            self.evict(self.random.choice(rows.obstacles(row, unit) or rows.units[row]))
 
     def evict(self, unit: int) -> None:
-        self.rows[self.times.pop(unit) % self.rules.interval].remove(unit)
+        self.rows.remove(self.times.pop(unit) % self.rules.interval, unit)
         heapq.heappush(self.queue, self.ranks[unit])

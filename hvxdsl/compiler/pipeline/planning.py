@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hvxdsl.compiler.ir.linear import Value
 from hvxdsl.compiler.ir.nodes import Loop, free_values, layout, operations
-from hvxdsl.compiler.packets.dependences import Edge, carried_sources, loop_edges
+from hvxdsl.compiler.packets.dependences import carried_sources, loop_edges
 from hvxdsl.compiler.packets.fusion import Units, fuse
-from hvxdsl.compiler.pipeline.modulo import search
+from hvxdsl.compiler.pipeline.folding import folder_of
+from hvxdsl.compiler.pipeline.modulo import search, tighten
 from hvxdsl.compiler.pipeline.problem import FILES, Life, Problem, Schedule
 from hvxdsl.compiler.pipeline.squeeze import squeeze
 
-# Placements to try for each way of fusing, at the least interval and at longer ones.
-_FIRST_EFFORT, _LATER_EFFORT = 2000, 600
-_LONGEST_SQUEEZED, _FEWEST_SQUEEZED_TRIPS = 150, 12
+# The placer's search is thorough, but too slow for a longer body.
+_LONGEST_PLACED = 200
+# Efforts, in units placed. A loop with few trips would not repay the last.
+_QUICK_PLACING, _QUICK_FOLDING = 1000, 400
+_PLACING, _FOLDING, _TIGHTENING = 2500, 2500, 3000
+_MOST_SQUEEZES = 2
+_FEWEST_IMPROVED_TRIPS = 4
+# Another way of fusing will not make up for this many missing registers.
+_HOPELESS = 4
+# With latencies stretched this much, an iteration needs about as many registers as a good schedule does.
+_USUAL_STRETCH = 1.3
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,8 @@ class Plan:
     schedule: Schedule
 
     @property
-    def fits(self) -> bool:
-        return not any(self.schedule.excess)
+    def excess(self) -> int:
+        return sum(self.schedule.excess)
 
     def apply(self, loop: Loop) -> None:
         """Give each operation its cycle within one iteration."""
@@ -43,32 +53,32 @@ class Planner:
         self.ops = operations(loop.body)
         invariants = Counter(value.file for value in free_values(loop))
         self.registers = tuple(limits[file] - invariants[file] for file in FILES)
-        edges = loop_edges(loop)
-        choices = [self.fused(edges, *how) for how in ((True, False), (True, True), (False, False))]
-        self.choices = {self.problem(units, edges): units for units in choices}
-        self.least = {problem: problem.least_interval() for problem in self.choices}
-        self.least_interval = min(self.least.values())
-        # Squeezing takes tenths of a second, and gains a packet or two.
-        self.is_worth_squeezing = (
-            len(self.ops) <= _LONGEST_SQUEEZED and loop.counter.high >= _FEWEST_SQUEEZED_TRIPS
-        )
+        self.edges = loop_edges(loop)
+        self.units = self.fused(allowed=True, use_cur=False)
+        self.problem = self.problem_of(self.units)
+        self.least_interval = self.problem.least_interval
+        self.squeezes = _MOST_SQUEEZES if len(self.ops) <= _LONGEST_PLACED else 0
 
-    def fused(self, edges: list[Edge], allowed: bool, use_cur: bool) -> Units:
+    def fused(self, *, allowed: bool, use_cur: bool) -> Units:
         carried = {each.next for each in self.loop.carried}
         unfused = set() if allowed else {value for op in self.ops for value in op.results}
         return fuse(
-            self.ops,
-            edges,
-            self.arch,
-            unfused=unfused,
-            escapes=carried.__contains__,
-            use_cur=use_cur,
+            self.ops, self.edges, self.arch, unfused=unfused, escapes=carried.__contains__, use_cur=use_cur
         )
 
-    def problem(self, units: Units, edges: list[Edge]) -> Problem:
+    @cached_property
+    def other_fusions(self) -> dict[Problem, Units]:
+        others = (self.fused(allowed=each, use_cur=each) for each in (True, False))
+        return {problem: each for each in others if (problem := self.problem_of(each)) != self.problem}
+
+    def fusions(self) -> Iterator[tuple[Problem, Units]]:
+        yield self.problem, self.units
+        yield from self.other_fusions.items()
+
+    def problem_of(self, units: Units) -> Problem:
         unit_of = {index: unit for unit, members in enumerate(units.members) for index in members}
         readers: dict[Value | None, dict[tuple[int, int], None]] = defaultdict(dict)
-        for edge in edges:
+        for edge in self.edges:
             readers[edge.value][unit_of[edge.target], edge.distance] = None
         for op in self.ops:
             # Until both halves of a scalar pair are free, no other pair can use either.
@@ -92,27 +102,59 @@ class Planner:
         timing = tuple(dict.fromkeys(edge[:4] for edge in units.edges))
         return Problem(tuple(units.contents), timing, tuple(lives), self.arch)
 
-    def at(self, interval: int, *, is_first: bool) -> Plan | None:
-        """The best plan found at an interval. It may need too many registers."""
+    def vectors_lacking(self, spare: int) -> int:
+        """An estimate, for a schedule near the least interval."""
+        return folder_of(self.problem).vectors_needed(_USUAL_STRETCH) + spare - self.registers[0]
+
+    def spare_loads(self, share: float) -> float:
+        """How many more vector loads would fill this share of the packets with one."""
+        return share * self.least_interval - sum(op.form.is_hvx and op.form.loads for op in self.ops)
+
+    def placed(self, interval: int, effort: int) -> Plan | None:
+        """The placer's best, which may need too many registers."""
         best = None
-        # Easy loops are settled by a quick look at each way of fusing.
-        for effort in (0, _FIRST_EFFORT if is_first else _LATER_EFFORT):
-            for problem in (each for each in self.choices if self.least[each] <= interval):
-                schedule = search(problem, interval, self.registers, effort)
-                if schedule is not None and (best is None or schedule.cost < best.schedule.cost):
-                    best = Plan(problem, self.choices[problem], schedule)
-                    if best.fits:
-                        return best
+        for problem, units in self.fusions() if len(self.ops) <= _LONGEST_PLACED else ():
+            schedule = problem.least_interval <= interval and search(
+                problem, interval, self.registers, effort
+            )
+            if schedule and (best is None or schedule.cost < best.schedule.cost):
+                best = Plan(problem, units, schedule)
+                if not 0 < best.excess <= _HOPELESS:
+                    break
         return best
 
-    def squeezed(self, plan: Plan, seed: int) -> Plan:
-        return replace(plan, schedule=squeeze(plan.problem, plan.schedule, self.registers, seed))
+    def folded(self, effort: int) -> Plan | None:
+        passes = max(effort // len(self.problem.contents), 3)
+        schedule = folder_of(self.problem).fold(self.registers, passes)
+        return Plan(self.problem, self.units, schedule) if schedule else None
 
-    def intervals(self) -> list[int]:
-        """Those to try, in growing steps, up to the length of an iteration that overlaps nothing."""
-        problem = next(iter(self.choices))
-        longest = max(problem.earliest(1 << 20) or [0]) + self.least_interval
-        intervals = [self.least_interval]
-        while (following := intervals[-1] + max(1, intervals[-1] * len(intervals) // 30)) <= longest:
-            intervals.append(following)
-        return intervals
+    def quick(self, *, place: bool) -> Plan | None:
+        """A plan that fits the registers. It settles easy loops."""
+        if min(self.registers) < 0:
+            return None
+        plan = self.placed(self.least_interval, _QUICK_PLACING) if place else None
+        return plan if plan and not plan.excess else self.folded(_QUICK_FOLDING)
+
+    def improved(self, plan: Plan) -> Plan:
+        """A plan that is no worse than the given one."""
+        if self.loop.counter.high + 1 < _FEWEST_IMPROVED_TRIPS:
+            return plan
+        if better := self.fitted(self.placed(self.least_interval, _PLACING)):
+            return better
+        plan = self.folded(_FOLDING) or plan
+        while plan.schedule.interval > self.least_interval:
+            schedule = tighten(plan.problem, plan.schedule, self.registers, _TIGHTENING)
+            shorter = self.fitted(replace(plan, schedule=schedule) if schedule else None)
+            if shorter is None and plan.schedule.interval - 1 > self.least_interval:
+                shorter = self.fitted(self.placed(plan.schedule.interval - 1, _QUICK_PLACING))
+            if shorter is None:
+                break
+            plan = shorter
+        return plan
+
+    def fitted(self, plan: Plan | None) -> Plan | None:
+        """The plan if it fits the registers, or if squeezing makes it."""
+        if plan is not None and 0 < plan.excess <= _HOPELESS and self.squeezes:
+            self.squeezes -= 1
+            plan = replace(plan, schedule=squeeze(plan.problem, plan.schedule, self.registers))
+        return None if plan is None or plan.excess else plan

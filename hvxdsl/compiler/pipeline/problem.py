@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -31,6 +32,25 @@ class Life(NamedTuple):
         return made - self.is_fresh, end
 
 
+class Sharing(dict[int, bool]):
+    """Whether units fit in one packet, by the sum of their kinds. In it, three bits count each kind."""
+
+    def __init__(self, contents: tuple[Contents, ...], arch: int) -> None:
+        self.distinct, self.arch = list(dict.fromkeys(contents)), arch
+        kinds = {each: 1 << 3 * index for index, each in enumerate(self.distinct)}
+        self.kinds = [kinds[each] for each in contents]
+
+    def __missing__(self, total: int) -> bool:
+        items: Contents = ()
+        rest = total
+        while rest:
+            index = (rest.bit_length() - 1) // 3
+            items += self.distinct[index]
+            rest -= 1 << 3 * index
+        verdict = self[total] = len(items) <= 4 and combine((), tuple(sorted(items)), self.arch) is not None
+        return verdict
+
+
 @dataclass(frozen=True)
 class Problem:
     contents: tuple[Contents, ...]
@@ -41,6 +61,10 @@ class Problem:
     @property
     def bound(self) -> float:
         return resource_bound(forms_of(item for unit in self.contents for item in unit), self.arch)[0]
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        return Sharing(self.contents, self.arch)
 
     def earliest(self, interval: int) -> list[int] | None:
         """The earliest times with unlimited resources, or None if a recurrence needs a longer interval."""
@@ -54,6 +78,7 @@ class Problem:
                 return times
         return None
 
+    @cached_property
     def least_interval(self) -> int:
         low = high = max(math.ceil(self.bound), 1)
         while self.earliest(high) is None:
@@ -126,27 +151,34 @@ class Rules:
             if source != target:
                 self.before[target].append((source, gap))
                 self.after[source].append((target, gap))
-        kinds = {contents: index for index, contents in enumerate(dict.fromkeys(problem.contents))}
-        self._kinds = [1 << 3 * kinds[contents] for contents in problem.contents]
-        self._verdicts: dict[int, bool] = {}
+        self.kinds, self.fits = problem.sharing.kinds, problem.sharing
 
-    def can_share(self, units: list[int], newcomer: int | None = None) -> bool:
-        """Whether the units fit in one packet."""
-        kinds = self._kinds
-        # Three bits count each kind of unit.
-        key = 0 if newcomer is None else kinds[newcomer]
-        for unit in units:
-            key += kinds[unit]
-        if key not in self._verdicts:
-            members = units if newcomer is None else [*units, newcomer]
-            items = tuple(item for unit in members for item in self.problem.contents[unit])
-            self._verdicts[key] = (
-                len(items) <= 4 and combine((), tuple(sorted(items)), self.problem.arch) is not None
-            )
-        return self._verdicts[key]
 
-    def obstacles(self, units: list[int], newcomer: int) -> list[int]:
+class Packets:
+    """The units in each packet of a kernel."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.kinds, self.fits = rules.kinds, rules.fits
+        self.units: list[list[int]] = [[] for _ in range(rules.interval)]
+        self.sums = [0] * rules.interval  # Of each packet's kinds.
+
+    def add(self, row: int, unit: int) -> None:
+        self.units[row].append(unit)
+        self.sums[row] += self.kinds[unit]
+
+    def remove(self, row: int, unit: int) -> None:
+        self.units[row].remove(unit)
+        self.sums[row] -= self.kinds[unit]
+
+    def has_room(self, row: int, unit: int) -> bool:
+        return self.fits[self.sums[row] + self.kinds[unit]]
+
+    def obstacles(self, row: int, newcomer: int) -> list[int]:
         """The units of a packet whose leaving would make room for another."""
-        return [
-            each for each in units if self.can_share([other for other in units if other != each], newcomer)
-        ]
+        crowded = self.sums[row] + self.kinds[newcomer]
+        return [each for each in self.units[row] if self.fits[crowded - self.kinds[each]]]
+
+    @property
+    def are_legal(self) -> bool:
+        """The slot test is a heuristic, which a packet might fail after losing an instruction."""
+        return all(self.fits[each] for each in self.sums)

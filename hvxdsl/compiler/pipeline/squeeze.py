@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from hvxdsl.compiler.packets.dependences import MOST_STAGES
-from hvxdsl.compiler.pipeline.problem import FILES, Problem, Rules, Schedule, judge
+from hvxdsl.compiler.pipeline.problem import FILES, Packets, Problem, Rules, Schedule, judge
 
 # A move that drags more units than this along is given up.
 _LONGEST_MOVE = 12
@@ -16,13 +16,13 @@ _FURTHEST_GAP = 16
 # What a register too many in one packet costs, in packets of lifetime.
 _CROWDING = 1.0
 _HOTTEST, _COLDEST = 3.0, 0.4
-_MOVES_A_UNIT, _MOST_MOVES = 200, 10_000
+_MOVES_A_UNIT, _MOST_MOVES = 60, 4000
 
 
 @lru_cache(maxsize=256)
-def squeeze(problem: Problem, schedule: Schedule, registers: tuple[int, ...], seed: int) -> Schedule:
+def squeeze(problem: Problem, schedule: Schedule, registers: tuple[int, ...]) -> Schedule:
     """A schedule with the same interval that fits the registers, or failing that the nearest to it."""
-    annealer = _Annealer(Rules(problem, schedule.interval), schedule, registers, seed)
+    annealer = _Annealer(Rules(problem, schedule.interval), schedule, registers)
     moves = min(_MOVES_A_UNIT * len(schedule.times), _MOST_MOVES)
     best = schedule
     for move in range(moves):
@@ -30,7 +30,7 @@ def squeeze(problem: Problem, schedule: Schedule, registers: tuple[int, ...], se
             best.excess
         ):
             found = judge(problem, schedule.interval, annealer.times, registers)
-            if found.stages <= MOST_STAGES and all(map(annealer.rules.can_share, annealer.rows)):
+            if found.stages <= MOST_STAGES and annealer.rows.are_legal:
                 best = found
                 if not any(best.excess):
                     break
@@ -38,13 +38,13 @@ def squeeze(problem: Problem, schedule: Schedule, registers: tuple[int, ...], se
 
 
 class _Annealer:
-    def __init__(self, rules: Rules, schedule: Schedule, registers: tuple[int, ...], seed: int) -> None:
+    def __init__(self, rules: Rules, schedule: Schedule, registers: tuple[int, ...]) -> None:
         self.rules, self.interval = rules, rules.interval
-        self.random = random.Random(seed)
+        self.random = random.Random(0)
         self.times = list(schedule.times)
-        self.rows: list[list[int]] = [[] for _ in range(self.interval)]
+        self.rows = Packets(rules)
         for unit, time in enumerate(self.times):
-            self.rows[time % self.interval].append(unit)
+            self.rows.add(time % self.interval, unit)
         self.limits = dict(zip(FILES, registers, strict=True))
         self.lives = rules.problem.lives
         short = {file for file, lacking in zip(FILES, schedule.excess, strict=True) if lacking}
@@ -98,9 +98,9 @@ class _Annealer:
                 self.stretch(index, extent)
         for each, time in before.items():
             if each not in unplaced:
-                self.rows[self.times[each] % self.interval].remove(each)
+                self.rows.remove(self.times[each] % self.interval, each)
             self.times[each] = time
-            self.rows[time % self.interval].append(each)
+            self.rows.add(time % self.interval, each)
         return False
 
     def displace(
@@ -108,11 +108,12 @@ class _Annealer:
     ) -> bool:
         """Move a unit, and push aside what it then collides with. `before` gets the old times."""
         rules, interval, times, rows = self.rules, self.interval, self.times, self.rows
+        fits, kinds, sums = rules.fits, rules.kinds, rows.sums
 
         def lift(unit: int, time: int, direction: int) -> None:
             if unit not in unplaced:
                 before.setdefault(unit, times[unit])
-                rows[times[unit] % interval].remove(unit)
+                rows.remove(times[unit] % interval, unit)
             unplaced[unit] = (time, direction)
 
         lift(first, times[first] + distance, 1 if distance > 0 else -1)
@@ -124,19 +125,19 @@ class _Annealer:
             # Only the first two insist on their packet. The others look for a gap.
             reach = min(interval, _FURTHEST_GAP)
             offsets = range(0, direction * reach, direction) if direction else _outward(reach)
-            if step < 2 and direction and not rules.can_share(rows[time % interval], unit):
-                obstacles = rules.obstacles(rows[time % interval], unit)
+            if step < 2 and direction and not rows.has_room(time % interval, unit):
+                obstacles = rows.obstacles(time % interval, unit)
                 if obstacles:
                     obstacle = self.random.choice(obstacles)
                     lift(obstacle, times[obstacle], 0)
-            offset = next(
-                (each for each in offsets if rules.can_share(rows[(time + each) % interval], unit)), None
-            )
-            if offset is None:
+            for offset in offsets:
+                if fits[sums[(time + offset) % interval] + kinds[unit]]:
+                    break
+            else:
                 unplaced[unit] = (time, direction)
                 return False
             time = times[unit] = time + offset
-            rows[time % interval].append(unit)
+            rows.add(time % interval, unit)
             for other, gap in rules.after[unit]:
                 if (unplaced[other][0] if other in unplaced else times[other]) < time + gap:
                     lift(other, time + gap, 1)

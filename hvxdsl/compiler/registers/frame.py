@@ -46,19 +46,21 @@ class Frame:
     def reserve_staging(self, count: int) -> None:
         self.vector_slots = max(self.vector_slots, count)
 
-    def stage(self, writer: MachineWriter, loop: Loop, invariants: Sequence[Value]) -> None:
-        """Store the vectors before the loop, and reload them at each use. All loops share these slots."""
+    def stage(self, writer: MachineWriter, loop: Loop, invariants: Sequence[Value], *, once: bool) -> None:
+        """Store the vectors before the loop, and reload them at each use or `once`. Loops share slots."""
         offsets = {value: index * VECTOR_BYTES for index, value in enumerate(invariants)}
         bases: dict[int, Argument] = {}
         for value, offset in offsets.items():
             self._touch_vector(writer, Op(Pseudo.STORE, (), (value,), loop.location), offset, bases)
         outside, writer.nodes = writer.nodes, []
+        reloaded: dict[Argument, Value] = {}
         for op in operations(loop.body):
-            reloaded: dict[Argument, Value] = {value: value.twin() for value in op.uses() if value in offsets}
-            for value in dict.fromkeys(each for each in op.uses() if each in offsets):
-                self._touch_vector(
-                    writer, Op(Pseudo.LOAD, (reloaded[value],), (), op.location), offsets[value], bases
-                )
+            reloaded = reloaded if once else {}
+            for value in op.uses():
+                if value in offsets and value not in reloaded:
+                    reloaded[value] = value.twin()
+                    load = Op(Pseudo.LOAD, (reloaded[value],), (), op.location)
+                    self._touch_vector(writer, load, offsets[value], bases)
             op.args = tuple(reloaded.get(each, each) for each in op.args)
             writer.add(op)
         loop.body, writer.nodes = writer.nodes, outside
