@@ -76,7 +76,9 @@ def line(frames: int, channels: int, taps: int, dilation: int) -> Layer:
         filter = ops.pack_filter(k, w, dilation=dilation)
         ops.conv2d(k, y, x, filter, padding, lambda v, b, s: v + b + s, [bias, skip.view(y.shape)])
 
-    return Layer(frames * w.size, Workload(operator, [x, bias, skip], sums + bias + skip, bounds={2: 4 * frames}))
+    return Layer(
+        frames * w.size, Workload(operator, [x, bias, skip], sums + bias + skip, bounds={2: 4 * frames})
+    )
 
 
 def image(side: int, inputs: int, outputs: int, taps: int, stride: int = 1) -> Layer:
@@ -103,7 +105,9 @@ def quantised_image(side: int, inputs: int, outputs: int, taps: int, stride: int
 
     # A result near a tie may round either way.
     expected = np.clip(np.rint((sums + bias) * scale), 0, 255)
-    return Layer(sums.size * w[0].size, Workload(operator, [x, bias, scale], expected, 70, hx.u8, layout="dense"))
+    return Layer(
+        sums.size * w[0].size, Workload(operator, [x, bias, scale], expected, 70, hx.u8, layout="dense")
+    )
 
 
 _RESNET = {

@@ -97,6 +97,11 @@ def _to_half(x: Any) -> Any:
     return hx.widen(hx.narrow(hx.Pair(x, x), hx.f16)).lo
 
 
+def _requantise(value: Any, gain: Any, offset: Any, lowest: float) -> Any:
+    """`offset` counts from half a step below the type's lowest value, so that truncating rounds."""
+    return hx.clip(value * gain + offset, 0.0, 255.0).astype(hx.i32) + int(lowest)
+
+
 def _power_of_integers(base: Any, exponent: Any) -> Any:
     total = hx.where((exponent & 1) != 0, base, 1)
     for bit in range(1, 5):
@@ -150,6 +155,12 @@ FUNCTIONS: Mapping[str, Function] = {
     "truncate": Function("decision", np.trunc, lambda x: x),
     "nearest": Function("approximation", np.rint, lambda x: hx.math.round(x), 6),
     "quantise": Function("decision", np.rint, lambda x: hx.math.round(x), 6),
+    "requantise": Function(
+        "approximation",
+        lambda x, gain, offset, lowest: np.clip(x * gain + offset, 0, 255) // 1 + lowest,
+        _requantise,
+        5,
+    ),
     "to_half": Function("selection", lambda x: x.astype(np.float16), _to_half, 4),
     "floor": Function("decision", np.floor, lambda x: hx.math.floor(x), 6),
     "ceil": Function("decision", np.ceil, lambda x: hx.math.ceil(x), 6),

@@ -148,7 +148,7 @@ def plan(
         raise HvxError("operators must be a list of functions marked @hx.operator(NAME)")
     proto = load_model(model)
     with _naming(model), collector_paused():
-        imported = import_model(proto, bounds, operators)
+        imported = import_model(proto, bounds, operators, uses_integers=settings.precision == "int8")
         bounds.settle(proto.graph, imported.values)
         # With a node refused, the report still shows what would become of those before it.
         kept = (

@@ -54,11 +54,12 @@ class Step:
     def is_winograd(self) -> bool:
         if self.anchor is None or not isinstance(how := self.anchor.operation, nodes.Conv):
             return False
-        (x, w), (_, height, frames, _) = self.anchor.inputs, self.anchor.shape
+        (x, w, *_), (_, height, frames, _) = self.anchor.inputs, self.anchor.shape
         outputs, inputs, rows, taps = map(sizes.most, w.shape)
         return (
             (how.groups, how.stride[1], how.transposed, how.padding[0]) == (1, 1, False, 0)
             and x.shape[1] == height == rows == 1
+            and x.is_float
             and taps > 2
             and winograd.Shape(taps, inputs, outputs).is_possible
             and sizes.most(frames) >= _WINOGRAD_FRAMES
@@ -188,6 +189,9 @@ def _only_reader(
 def _takes(step: Step, node: Node, is_scalar: bool) -> bool:
     if not isinstance(node.operation, Apply):
         return isinstance(node.operation, _TAKE_EPILOGUES) and step.anchor is None and not step.is_scalar
+    if node.operation.function == "requantise" and step.anchor is not None:
+        # Bytes are the cheapest form in which another product's result can wait.
+        return False
     longer = Step(step.anchor, [node, *step.chain])
     if step.is_scalar:
         return (is_scalar or _cost([node]) == 1) and len(longer.chain) <= _MOST_COST

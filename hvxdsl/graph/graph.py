@@ -21,7 +21,9 @@ _MOST_COMPARED = 64  # Constants of up to this many elements are merged by value
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, *, uses_integers: bool = False) -> None:
+        self.uses_integers = uses_integers  # Whether quantised operators work on their bytes.
+        self.quantised: dict[Node, tuple[View, ...]] = {}  # The values, zero points and scales of weights.
         self.origin = -1  # The ONNX node that is being imported.
         self.subject = ""  # How a message names it.
         self.checks: list[nodes.Check] = []

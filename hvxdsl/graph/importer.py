@@ -68,8 +68,10 @@ def names_read(node: onnx.NodeProto) -> Iterable[str]:
         yield from (each.name for each in attribute.g.output)
 
 
-def import_model(model: onnx.ModelProto, bounds: Bounds, operators: Sequence[custom.Operator]) -> Imported:
-    result = Imported(model, g := Graph(), bounds)
+def import_model(
+    model: onnx.ModelProto, bounds: Bounds, operators: Sequence[custom.Operator], *, uses_integers: bool
+) -> Imported:
+    result = Imported(model, g := Graph(uses_integers=uses_integers), bounds)
     translator, values = _Translator(model, g, operators), result.values
     translator.define_constants(model.graph, values)
     for declared in model.graph.input:
@@ -178,12 +180,11 @@ class _Translator:
         unknown = [None] * len(node.output)
         if own := self.custom.get((domain, node.op_type)):
             return unknown if is_blocked else self._custom(own, inputs, attributes)
-        if domain or not onnx.defs.has(node.op_type, self.opset, ""):
+        operator = OPERATORS.get(f"{domain}.{node.op_type}" if domain else node.op_type)
+        if not (operator if domain else onnx.defs.has(node.op_type, self.opset, "")):
             raise UnsupportedError(
                 "is not supported" + (f": it is from the domain {quoted(domain)}" if domain else "")
             )
-        schema: Any = onnx.defs.get_schema(node.op_type, self.opset, "")
-        operator = OPERATORS.get(node.op_type)
         if node.op_type == "Constant" and "value" in attributes:
             return [self.g.constant(attributes["value"])]
         if node.op_type == "If":
@@ -198,6 +199,7 @@ class _Translator:
         ):
             return self._folded(node, inputs)
         if operator is None:
+            schema: Any = onnx.defs.get_schema(node.op_type, self.opset, "")
             if not (schema.has_function or schema.has_context_dependent_function):
                 raise UnsupportedError("is not supported")
             return unknown if is_blocked else self._expanded(node, schema, inputs)

@@ -69,7 +69,7 @@ class Memory:
         if node not in self.buffers:
             self.buffers[node] = self._new_buffer(node)
         own = self.buffers[node]
-        if dtype is None or dtype is own.dtype or not dtype.is_float:
+        if dtype is None or dtype is own.dtype:
             return own
         return self.once((node, dtype), lambda: self._converted(own, node, dtype))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hvxdsl.graph import nodes, patterns
+from hvxdsl.graph import integers, nodes, patterns
 from hvxdsl.graph.elementwise import INFINITE, LARGEST, tamed
 from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import BOOL, UnsupportedError
@@ -29,6 +29,8 @@ def matmul(g: Graph, a: View, b: View) -> View:
     g.require_at_least(product(a.shape) * b.shape[-1], 1, "multiplies an empty tensor")
     if (attended := _attention(g, a, b)) is not None:
         return attended
+    if product(_unbatched(b).shape[:-2]) == 1 and (found := integers.factors(g, a, b.pick([-2, -1]), 1)):
+        return found.real(_product(g, found.x, found.weights.with_rank(b.rank), shape, found.zeros))
     if not _is_weights(b) and (_is_weights(a) or not a.has_rows):
         # The transpose of the product keeps weights on the right, and spares copying both factors.
         flipped = _product(g, b.moved(-1, -2), a.moved(-1, -2), (*batch, shape[-1], shape[-2]))
@@ -51,7 +53,7 @@ def _matrices(g: Graph, x: View) -> View:
     return x if x.has_rows and x.compact() == x else g.copy(x)
 
 
-def _product(g: Graph, a: View, b: View, shape: Shape) -> View:
+def _product(g: Graph, a: View, b: View, shape: Shape, zeros: tuple[View, ...] = ()) -> View:
     is_weights = _is_weights(b)
     transposed = not is_weights and not b.has_rows
     b = _unbatched(b) if is_weights else _matrices(g, b.moved(-1, -2) if transposed else b)
@@ -62,7 +64,12 @@ def _product(g: Graph, a: View, b: View, shape: Shape) -> View:
         a = g.rows(a.pick(order), broadcasts=False)
         merged = a.reshaped((product(a.shape[:-1]), a.shape[-1]))
         a, b = a if merged is None else merged, b.pick([-2, -1])
-    made = g.node(nodes.MatMul(transposed), [_matrices(g, a), b], (*a.shape[:-1], shape[-1]), a.dtype)
+    made = g.node(
+        nodes.MatMul(transposed),
+        [_matrices(g, a), b, *zeros],
+        (*a.shape[:-1], shape[-1]),
+        integers.SUM if zeros else a.dtype,
+    )
     return g.reshape(made, [shape[axis] for axis in order]).placed(order, len(shape))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hvxdsl.errors import HvxError
 from hvxdsl.lang.memory import MOST_VTCM_BYTES
 
-PRECISIONS = ("f32", "f16")
+PRECISIONS = ("f32", "f16", "int8")
 # Every chip that we know of grants this.
 DEFAULT_VTCM_MIB = 4
 MOST_VTCM_MIB = MOST_VTCM_BYTES >> 20

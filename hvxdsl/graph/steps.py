@@ -7,7 +7,7 @@ from typing import Any
 
 import hvxdsl as hx
 from hvxdsl import ops
-from hvxdsl.graph import nodes, routines
+from hvxdsl.graph import integer_steps, integers, nodes, routines
 from hvxdsl.graph.arithmetic import FUNCTIONS, Formula
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.graph import Graph
@@ -28,6 +28,8 @@ def record_step(g: Graph, memory: Memory, step: Step) -> None:
     how, inputs, epilogue = step.anchor.operation, step.anchor.inputs, step.formula if step.chain else None
     factors = memory.storage.factors(step.anchor)
     match how:
+        case _ if integers.is_product(step.anchor):
+            integer_steps.record_product(memory, step.anchor, memory.place(result), epilogue, operands)
         case nodes.MatMul():
             a, b = inputs
             weights = memory.tensor(b, factors) if b.numbers is None else _packed(memory, b, factors)

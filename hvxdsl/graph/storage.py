@@ -10,6 +10,7 @@ from hvxdsl.graph import sizes
 from hvxdsl.graph.arithmetic import held_as
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import Imported
+from hvxdsl.graph.integer_steps import byte_type, choose_bytes
 from hvxdsl.graph.nodes import Check, Custom, Node
 from hvxdsl.graph.placement import Placement, place_in_vtcm
 from hvxdsl.graph.precision import Halves, choose_halves
@@ -23,10 +24,13 @@ from hvxdsl.skel.context import whole_vectors
 class Storage:
     settings: Settings
     halves: Halves
+    bytes: frozenset[Node] = frozenset()
     vtcm: Placement = field(default_factory=Placement)
     spare_vtcm: int = 0  # The bytes that a step may take as its own scratch.
 
     def dtype(self, node: Node) -> hx.DType:
+        if node in self.bytes:
+            return byte_type(node.dtype)
         return hx.f16 if node in self.halves.tensors else held_as(node.dtype)
 
     def factors(self, product: Node) -> hx.DType:
@@ -44,6 +48,8 @@ def plan_storage(imported: Imported, items: Sequence[Step | Symbol | Check], set
     g, outputs = imported.graph, [*imported.outputs.values()]
     steps = [each for each in items if isinstance(each, Step)]
     storage = Storage(settings, choose_halves(steps, outputs) if settings.precision == "f16" else Halves())
+    if settings.precision == "int8":
+        storage = replace(storage, bytes=choose_bytes(steps))
     scalars = [
         x for x in (*g.definitions.values(), *(each.value for each in g.checks)) if isinstance(x, View)
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.fastrpc import StatusError, load
 from hvxdsl.fastrpc.marshal import marshal
-from hvxdsl.graph import report, routines
+from hvxdsl.graph import fusion, report, routines
 from hvxdsl.graph.arithmetic import held_as
 from hvxdsl.graph.driver import Plan
 from hvxdsl.graph.elementwise import LARGEST
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import quoted
+from hvxdsl.graph.integers import is_byte
 from hvxdsl.graph.memory import Memory
 from hvxdsl.graph.nodes import HALF, LANES, Array, Node
 from hvxdsl.graph.reference import Reference
@@ -34,9 +35,10 @@ class Tolerance(NamedTuple):
     snr_db: float
     # A step is excused if noise of this relative size in its inputs moves the reference's own result as far.
     noise: float
+    steps: int = 0  # By which a quantised byte may differ.
 
 
-TOLERANCES = {"f32": Tolerance(90.0, 1e-6), "f16": Tolerance(50.0, 1e-3)}
+TOLERANCES = {"f32": Tolerance(90.0, 1e-6), "f16": Tolerance(50.0, 1e-3), "int8": Tolerance(90.0, 1e-6, 1)}
 _TRIALS = 4
 _MOST_SHOWN = 10
 _GIVEN, _TAKEN = "hvx_references", "hvx_results"
@@ -135,6 +137,8 @@ def _compare(
         if is_alike
         else f"its shape is {[*got.shape]}, not {[*expected.shape]}"
     )
+    if tolerance.steps and is_alike and is_byte(expected.dtype):
+        needed = -math.inf if abs(got.astype(int) - expected).max(initial=0) <= tolerance.steps else needed
     is_excused = False
     if snr < needed and sensitivity is not None:
         own = sensitivity(name)
@@ -173,6 +177,10 @@ def verify_model(
     ]
     if all(each.passed for each in outputs):
         return Verdict(outputs, [], 0, cycles)
+    if plan.settings.precision == "int8":
+        # A later scale may magnify a step, so each rounding is judged by itself.
+        kept = [x for x in imported.values.values() if x is not None and is_byte(x.dtype)]
+        plan = replace(plan, items=fusion.plan(imported.graph, [*imported.outputs.values(), *kept]))
     steps = _diagnose(plan, options, inputs, waiting, device)
     return Verdict(outputs, steps, len(plan.steps) - len(steps), cycles)
 

@@ -4,6 +4,7 @@ from hvxdsl.graph.operators import (  # noqa: F401
     indexing,
     movement,
     pointwise,
+    qlinear,
     quantised,
     recurrent,
     reductions,

@@ -1,4 +1,4 @@
-"""Quantised operators. They run in float, and keep each rounding and clamp."""
+"""Quantised operators. They are formulas in float that keep each rounding and clamp; see also `integers`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import helper
 
-from hvxdsl.graph import products
+from hvxdsl.graph import integers, products
 from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import FLOAT, Type, check_type
 from hvxdsl.graph.operators import windows
@@ -29,11 +29,21 @@ def _spread(g: Graph, x: View, values: View, axis: int, block_size: int) -> View
     return g.take(values, axis, g.checked_index(g.iota(x.shape[axis]) / block_size, values.shape[axis]))
 
 
-def _centred(g: Graph, x: View, zero: View | None, axis: int, block_size: int = 0) -> View:
-    return g.cast(x, FLOAT) - (0 if zero is None else _spread(g, x, zero, axis, block_size))
+def _real(g: Graph, x: View, zero: View | None, scale: View | None = None) -> View:
+    zero, scale = (
+        g.constant(0, FLOAT) if zero is None else zero,
+        g.constant(1, FLOAT) if scale is None else scale,
+    )
+    return integers.dequantised(g, integers.Quantised(x, zero, scale))
+
+
+def _centred(g: Graph, x: View, zero: View | None, axis: int) -> View:
+    return _real(g, x, None if zero is None else _spread(g, x, zero, axis, 0))
 
 
 def _rounded(g: Graph, steps: View, zero: View | float, dtype: Type) -> View:
+    if g.uses_integers and integers.is_byte(dtype) and steps.count != 1:
+        return integers.rounded(g, steps, zero if isinstance(zero, View) else g.constant(zero, FLOAT), dtype)
     limits = np.iinfo(dtype)
     whole = g.apply("quantise", g.clip(steps, -(2.0**30), 2.0**30), dtype=_I32)
     clamped = g.clip(whole + (g.cast(zero, _I32) if isinstance(zero, View) else zero), limits.min, limits.max)
@@ -62,7 +72,7 @@ def quantise(
     return _rounded(g, g.cast(x, FLOAT) / _spread(g, x, scale, axis, block_size), offset, dtype)
 
 
-@operator("DequantizeLinear", output_dtype=[0, *TYPE_CODES])
+@operator("DequantizeLinear", lazy=True, output_dtype=[0, *TYPE_CODES])
 def dequantise(
     g: Graph,
     x: View,
@@ -72,7 +82,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> View:
-    y = _centred(g, x, zero, axis, block_size) * _spread(g, x, scale, axis, block_size)
+    offset = None if zero is None else _spread(g, x, zero, axis, block_size)
+    y = _real(g, x, offset, _spread(g, x, scale, axis, block_size))
     return g.cast(y, helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -90,16 +101,16 @@ def _by_row(a: View, values: View) -> View:
 
 
 def _product(g: Graph, a: View, b: View, a_zero: View | None, b_zero: View | None) -> View:
-    pairs = ((a, None if a_zero is None else _by_row(a, a_zero)), (b, b_zero))
-    left, right = (g.cast(x, FLOAT) - (0 if zero is None else g.cast(zero, FLOAT)) for x, zero in pairs)
-    return products.matmul(g, left, right)
+    return products.matmul(
+        g, _real(g, a, None if a_zero is None else _by_row(a, a_zero)), _real(g, b, b_zero)
+    )
 
 
 @operator("MatMulInteger")
 def matmul_integer(
     g: Graph, a: View, b: View, a_zero: View | None = None, b_zero: View | None = None
 ) -> View:
-    return g.apply("nearest", _product(g, a, b, a_zero, b_zero), dtype=_I32)
+    return integers.nearest(g, _product(g, a, b, a_zero, b_zero))
 
 
 @operator("QLinearMatMul")
@@ -142,7 +153,7 @@ def conv_integer(
         pads,
         strides,
     )
-    return g.apply("nearest", y, dtype=_I32)
+    return integers.nearest(g, y)
 
 
 @operator("QLinearConv", auto_pad=windows.AUTO_PADS, kernel_shape=())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hvxdsl.graph import nodes, sizes
+from hvxdsl.graph import integers, nodes, sizes
 from hvxdsl.graph.graph import Graph, known
 from hvxdsl.graph.nodes import FLOAT, UnsupportedError
 from hvxdsl.graph.operators.table import operator
@@ -94,10 +94,16 @@ def _convolve(
         x = x if isinstance(window.before, int) else g.pad(x, axis, window.before, 0)
         padding.append(window.before if isinstance(window.before, int) else 0)
     strides, dilations = tuple(each.stride for each in windows), tuple(each.dilation for each in windows)
-    pixels = x.moved(1, -1)
+    found = None if transposed and group > 1 else integers.factors(g, x, w, int(transposed))
+    pixels = (found.x if found else x).moved(1, -1)
     pixels = g.rows(pixels) if pixels.compact() == pixels else g.copy(pixels)
     operation = nodes.Conv(group, strides, dilations, tuple(padding), transposed)
-    return g.node(operation, [pixels, w], (x.shape[0], *counts, outputs), x.dtype).moved(-1, 1)
+    shape = (x.shape[0], *counts, outputs)
+    if found:
+        return found.real(
+            g.node(operation, [pixels, found.weights, *found.zeros], shape, integers.SUM)
+        ).moved(-1, 1)
+    return g.node(operation, [pixels, w], shape, x.dtype).moved(-1, 1)
 
 
 def _by_planes(
@@ -188,6 +194,10 @@ def _pool(
     strides: _Numbers = None,
 ) -> View:
     """One axis at a time, as a maximum or sum over a box is separable."""
+    if kind == "max" and (parts := integers.activations(g, x)) and (parts.scale.uniform or 0) > 0:
+        x = parts.values
+    else:
+        parts = None
     lowest = -np.inf if x.is_float else max(np.iinfo(x.dtype).min, -(2**31))
     peak, divisor = x.node.peak, g.constant(1, FLOAT)
     for axis, given in enumerate(_windows(x, kernel_shape, strides, dilations, pads), 2):
@@ -212,6 +222,8 @@ def _pool(
                 (g.cast((each >= low) & (each < high), FLOAT) for each in places), g.constant(0, FLOAT)
             )
             divisor = divisor * inside.placed([axis], x.rank)
+    if parts:
+        return integers.dequantised(g, parts._replace(values=x))
     return x * (1 / divisor) if kind == "sum" else x
 
 
