@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from hvxdsl.sim import Machine, Module
 
 DEFAULT_TIMEOUT = 120.0
+# About a tenth of a second in the simulator.
+_SHORT_CALL_PACKETS = 1_000_000
 _File = bytes | str | os.PathLike[str]
 
 
@@ -50,14 +52,19 @@ class Session:
     """
 
     def __init__(
-        self, name: str, signature: Signature | None, transport: Transport, module: Module | None
+        self,
+        name: str,
+        signature: Signature | None,
+        transport: Transport,
+        module: Module | None,
+        check_reads: bool | None = False,
     ) -> None:
         self.signature = signature
         self.module = module
-        self._name = name
+        self._name, self._check_reads = name, check_reads
         self._transport: Transport | None = transport
         self._last: Outcome | None = None
-        self._calling = threading.Lock()
+        self._calling = threading.RLock()
 
     def __call__(self, /, **tensors: Any) -> dict[str, Array]:
         return self.run(self.prepare(**tensors))
@@ -71,18 +78,35 @@ class Session:
 
     def run(self, call: Call) -> dict[str, Array]:
         """Make the call, and refuse its outputs unless they were all written and every guard is whole."""
-        name = self._required_signature().methods[call.method - abi.RUN_METHOD].name
-        if (status := self.invoke(call.scalars, call.buffers)) != abi.OK:
-            broken = (
-                dim.complaint(size) for dim, size in computed_sizes(call).items() if not dim.admits(size)
-            )
-            raise StatusError(name, status, next(broken, None))
-        if damaged := [buffer.name or "a buffer" for buffer in call.buffers if not buffer.guards_intact]:
-            raise HvxError(f"{name} wrote outside {', '.join(damaged)}")
-        for tensor in call.variant.outputs:
-            if (missed := unwritten_elements(call, tensor)).any():
-                raise HvxError(f"{name} {describe_unwritten(tensor.name, missed)}")
+        with self._calling:
+            name = self._name_of(call)
+            if (status := self.invoke(call.scalars, call.buffers)) != abi.OK:
+                sizes = computed_sizes(call).items()
+                broken = (dim.complaint(size) for dim, size in sizes if not dim.admits(size))
+                raise StatusError(name, status, next(broken, None))
+            if damaged := [buffer.name or "a buffer" for buffer in call.buffers if not buffer.guards_intact]:
+                raise HvxError(f"{name} wrote outside {', '.join(damaged)}")
+            for tensor in call.variant.outputs:
+                if (missed := unwritten_elements(call, tensor)).any():
+                    raise HvxError(f"{name} {describe_unwritten(tensor.name, missed)}")
+            self._require_independent_of_junk(call)
         return call.outputs()
+
+    def _name_of(self, call: Call) -> str:
+        return self._required_signature().methods[call.method - abi.RUN_METHOD].name
+
+    def _require_independent_of_junk(self, call: Call) -> None:
+        """For the latest call, which succeeded."""
+        if self._check_reads is False:
+            return
+        from hvxdsl.fastrpc.simulated import SimulatedTransport
+        from hvxdsl.fastrpc.unwritten import require_independent
+
+        is_short = (self.last.packets or 0) <= _SHORT_CALL_PACKETS
+        if (poisons := is_short + bool(self._check_reads)) and isinstance(
+            self._transport, SimulatedTransport
+        ):
+            require_independent(self._transport, self._name_of(call), call, poisons)
 
     def invoke(self, scalars: int, buffers: Sequence[Buffer] = (), *, timing: Timing | None = None) -> int:
         """A raw call: the scalars word, then its input and output buffers. Returns the status."""
@@ -171,12 +195,15 @@ def load(
     timeout: float = DEFAULT_TIMEOUT,
     weights: bytes | str | os.PathLike[str] | None = None,
     uri_options: Mapping[str, str] | None = None,
+    check_reads: bool | None = None,
 ) -> Session:
     """Open a library on "sim", "local", "adb" or "adb:SERIAL".
 
     `ieee_fp` or a `machine` of your own configures the simulator. `entry` picks the entry point of a
     foreign library, and `timeout` limits each adb call, in seconds. `weights` is the weights file, if it is
-    not beside the library. `uri_options` are added to the URI.
+    not beside the library. `uri_options` are added to the URI. With `check_reads`, the simulator repeats
+    each call to see whether an output depends on what was never written; by default it repeats short calls,
+    unless the machine is yours.
     """
     signature: Signature | None
     if isinstance(library, Library):
@@ -202,7 +229,8 @@ def load(
         from hvxdsl.sim import Machine
 
         simulated = SimulatedTransport(opening, machine or Machine(ieee_fp=ieee_fp), not machine)
-        return Session(shared.name, signature, simulated, simulated.skel.module)
+        checks = check_reads if machine is None else bool(check_reads)
+        return Session(shared.name, signature, simulated, simulated.skel.module, checks)
     if machine is not None:
         raise HvxError(f"a machine is for the simulator, but the device is {device}")
     if kind == "local":

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from hvxdsl import sim
 from hvxdsl.elf.shared import SharedObject
 from hvxdsl.elf.signature import VECTOR_BYTES, Signature
@@ -19,7 +21,8 @@ from hvxdsl.fastrpc.transport import (
     Timing,
     elapsed_ticks,
 )
-from hvxdsl.skel import abi
+from hvxdsl.sim.poison import Poison
+from hvxdsl.skel import abi, context
 
 SIMULATED_CHIP = Capabilities(hvx_contexts=4, vtcm_bytes=8 << 20, arch="v73", simulated=True)
 
@@ -81,7 +84,11 @@ class Skel:
                         len(buffer) + slack, name=name, writable=writable, offset=buffer.misalign
                     )
                     stack.callback(self.machine.free, memory)
-                    memory.bytes[: len(buffer)] = buffer.bytes
+                    # The host's poison is nearly zero as a float, and would pass for a cleared sum.
+                    if (index >= inputs or index == workspace) and buffer.untouched:
+                        self.machine.poison.fill(name, memory.bytes)
+                    else:
+                        memory.bytes[: len(buffer)] = buffer.bytes
                     memory.bytes[len(buffer) :] = 0xFF
                     address = memory.address
                     if writable:
@@ -90,8 +97,8 @@ class Skel:
             arguments = stack.enter_context(self._memory(array)).address if array else 0
             result = self._call(entry, handle, scalars, arguments)
             for buffer, memory in written:
-                buffer.bytes[:] = memory.bytes
                 buffer.unwritten = memory.unwritten()
+                np.copyto(buffer.bytes, memory.bytes, where=~buffer.unwritten)
         return result
 
     def _call(self, entry: str, handle: int, scalars: int, arguments: int) -> sim.CallResult:
@@ -114,6 +121,7 @@ class SimulatedTransport:
         self._opening = opening
         self._handle: int | None = None
         self._weights: sim.Buffer | None = None
+        self._state_before_call = b""
         with contextlib.ExitStack() as cleanup:
             if owned:
                 cleanup.callback(machine.close)
@@ -136,6 +144,7 @@ class SimulatedTransport:
                 self._close_handle()
             elif self._handle is None:
                 self._opening.check_reopening()
+            self._state_before_call = self._read_state()
             result = self._invoke(scalars, buffers)
             seconds.append(time.perf_counter() - start)
             if result.value != abi.OK:
@@ -144,6 +153,32 @@ class SimulatedTransport:
                 ticks.append(elapsed_ticks(buffers[timing.tick_buffer].bytes[: abi.TICK_BYTES].tobytes()))
         costs = (result.packets, result.cycles, result.profile, result.miss_bytes, result.core_cycles)
         return Outcome(result.value, tuple(seconds), tuple(ticks), *costs)
+
+    def rehearse(self, scalars: int, buffers: Sequence[Buffer], poison: Poison) -> int:
+        """Make a call in the latest one's place, under another poison, and leave no trace of it."""
+        machine, signature = self.skel.machine, self._opening.signature
+        state, usual, log = self._read_state(), machine.poison, machine.log
+        machine.poison, machine.log = poison, lambda line: None
+        try:
+            # VTCM and the workers' stacks last as long as the handle.
+            if signature is not None and (signature.vtcm_bytes or signature.threads > 1):
+                self._close_handle()
+            self._write_state(self._state_before_call)
+            return self._invoke(scalars, buffers).value
+        finally:
+            machine.poison, machine.log = usual, log
+            self._write_state(state)
+
+    def _state_address(self) -> int:
+        return int.from_bytes(self.skel.machine.read(self._open() + context.STATE, 4), "little")
+
+    def _read_state(self) -> bytes:
+        size = self._opening.signature.state_bytes if self._opening.signature else 0
+        return self.skel.machine.read(self._state_address(), size) if size else b""
+
+    def _write_state(self, state: bytes) -> None:
+        if state:
+            self.skel.machine.write(self._state_address(), state)
 
     def capabilities(self) -> Capabilities:
         return SIMULATED_CHIP

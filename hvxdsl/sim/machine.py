@@ -26,6 +26,7 @@ from hvxdsl.sim.imports.call import Import, ImportCall
 from hvxdsl.sim.loader import Image
 from hvxdsl.sim.memory import Buffer, Memory, round_up
 from hvxdsl.sim.module import Module
+from hvxdsl.sim.poison import Poison
 from hvxdsl.sim.processor import Processor
 from hvxdsl.sim.profiling import Outset, profile_of
 from hvxdsl.sim.results import CallResult
@@ -105,13 +106,13 @@ class Machine:
         self._profile, self._reports_misses = profile, cache_model
         self.chip = chip if isinstance(chip, Chip) else Chip.load(chip)
         self._strict = strict_alignment
-        self._memory = Memory()
-        self._processor = Processor(
-            self._memory,
+        memory = Memory()
+        self._open_processor: Processor | None = Processor(
+            memory,
             Dialect(ieee_fp, strict_alignment),
             self._locate,
             RegionOptions(strict_alignment, profile, self.chip),
-            TimingModel(self.chip, self._memory, profiles=profile, reports_races=check_races),
+            TimingModel(self.chip, memory, profiles=profile, reports_races=check_races),
         )
         self.set_trace(trace)
         self._images: dict[Module, Image] = {}
@@ -126,13 +127,35 @@ class Machine:
         self.close()
 
     def close(self) -> None:
-        """Give back all guest memory, without running the modules' finalisers."""
+        """Give back all memory and address space, without running the modules' finalisers."""
+        if self._open_processor is None:
+            return
+        if self._open_processor.current is not None:
+            raise HvxError("a machine cannot be closed during one of its calls")
         self._images.clear()
-        self._idle_stacks.clear()
         self.descriptors.clear()
-        self._processor.threads.clear()
-        self._processor.forget_code(0, 1 << 32)
-        self._memory.free_all()
+        vars(self).pop("_firmware", None)
+        self._open_processor.close()
+        self._open_processor = None
+
+    @property
+    def _processor(self) -> Processor:
+        if self._open_processor is None:
+            raise HvxError("the machine is closed")
+        return self._open_processor
+
+    @property
+    def _memory(self) -> Memory:
+        return self._processor.memory
+
+    @property
+    def poison(self) -> Poison:
+        """What registers, stacks, heap blocks and VTCM hold when they are new."""
+        return self._memory.poison
+
+    @poison.setter
+    def poison(self, poison: Poison) -> None:
+        self._memory.poison = poison
 
     # Memory.
 
@@ -297,6 +320,7 @@ class Machine:
         with default_float_mode():
             processor.begin_call()
         stack = self._take_stack(round_up(4 * len(stacked), 8))
+        processor.poison_stack(stack.bytes[: self._stack_bytes])
         top = stack.address + self._stack_bytes
         stack.bytes[self._stack_bytes :].view("<u4")[: len(stacked)] = stacked
         thread = processor.start_thread(int(address), registers, top, stack.address)

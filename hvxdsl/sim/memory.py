@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from hvxdsl.errors import HvxError
 from hvxdsl.sim.faults import SimulationError
+from hvxdsl.sim.poison import Poison
 
 PAGE_BITS = 12
 PAGE = 1 << PAGE_BITS
@@ -95,6 +96,7 @@ class Memory:
             whole[_VTCM_TABLE_BYTES:_DATA].view(np.uint32).reshape(2, -1, 2)
         )
         self._vtcm_pages = whole[:_VTCM_TABLE_BYTES]
+        self.poison = Poison()
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._cursor = _FIRST_ALLOCATED
@@ -160,9 +162,10 @@ class Memory:
         for base in (0, WRITTEN):
             self._zero(base + buffer.address, base + buffer.end)
 
-    def free_all(self) -> None:
-        for buffer in self._buffers[::-1]:
-            self.free(buffer)
+    def detach_buffers(self) -> None:
+        """Buffers outlive their machine, and must not keep its address space."""
+        for buffer in (*self._buffers, *self._freed):
+            buffer.bytes = buffer._written = np.zeros(0, np.uint8)
 
     def resize(self, buffer: Buffer, size: int) -> None:
         """Move the end of a buffer that has its pages to itself."""

@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hvxdsl.asm import DecodedPacket, decode_packet
 from hvxdsl.errors import HvxError, Location
-from hvxdsl.sim import abi, hazards
+from hvxdsl.sim import abi, hazards, poison
 from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.graph import Graph, Node
 from hvxdsl.sim.engine.handlers import Dialect
@@ -41,6 +42,8 @@ _SHORTEST_TURN, _LONGEST_TURN, _TURNS_PER_CALL = 1 << 18, 1 << 22, 64
 _CALL_GAP_MICROSECONDS = 100
 # Each call from an import back into the guest takes a dozen of Python's frames.
 _DEEPEST_CALLBACK = 32
+# A larger stack would cost each call more time than most take.
+_POISONED_STACK_BYTES = 1 << 20
 _END_OF_STUB = "{ jumpr r28 }"
 
 HostFunction = Callable[[Thread], object]
@@ -78,6 +81,12 @@ class Processor:
         self._budget: int | None = None
         self._import_calls = 0
         self._depth = 0
+
+    def close(self) -> None:
+        """Unmap the reservations now. These objects refer to one another, so would wait for the collector."""
+        self.memory.detach_buffers()
+        for owner in (self.memory, self.graph, self.timing, self.matrix_unit, self):
+            vars(owner).clear()
 
     def host_function(self, name: str, function: HostFunction) -> int:
         """An address that guest code can call to reach `function`."""
@@ -126,9 +135,15 @@ class Processor:
             thread.runs.clear()
         self.profiled = list(self.threads)
 
+    def poison_stack(self, stack: NDArray[np.uint8]) -> None:
+        self.memory.poison.fill(poison.STACK, stack[-_POISONED_STACK_BYTES:])
+
     def start_thread(self, entry: int, registers: Sequence[int], stack_top: int, stack_limit: int) -> Thread:
         thread = Thread(next(self._thread_ids), self.timing)
         new = thread.state
+        # Linux clears a program's registers.
+        if self.system_call is None:
+            new.poison(self.memory.poison)
         for number, value in (*enumerate(registers), (abi.SP, stack_top), (abi.LR, RETURN_ADDRESS)):
             new.r[number] = value
         new.fields.stack_limit = stack_limit

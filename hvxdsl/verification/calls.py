@@ -17,7 +17,7 @@ from hvxdsl.fastrpc.marshal import Array, logical, marshal
 from hvxdsl.fastrpc.session import DEFAULT_TIMEOUT, by_element, describe_unwritten
 from hvxdsl.fastrpc.transport import Timing
 from hvxdsl.lang.kernel import Kernel, Reference, call_by_name
-from hvxdsl.sim import Machine
+from hvxdsl.sim import Machine, SimulationError
 from hvxdsl.skel import Library, abi
 from hvxdsl.verification.compare import Difference, Tolerance, expected_outputs
 from hvxdsl.verification.receipt import Case, OutputCheck, Receipt, Refusal, Spread, Times
@@ -61,7 +61,7 @@ def verify(
         dsp = None if device == "sim" else stack.enter_context(load(library, device, timeout=timeout))
         # A kernel that exists to try the IEEE forms sees what a phone without them does.
         machine = stack.enter_context(Machine(ieee_fp=ieee_fp or (signature.ieee_fp and "zeros")))
-        simulator = stack.enter_context(load(library, machine=machine))
+        simulator = stack.enter_context(load(library, machine=machine, check_reads=True))
         run = _Verification(
             kernel, kernel.declared_reference, library, device, dsp or simulator, simulator, seed
         )
@@ -158,6 +158,8 @@ class _Verification:
             if name != _SMALLER and not any(array.any() for array in call.outputs().values()):
                 self.fail("every output is all zeros, which a kernel that computes nothing would give too")
             checks += self.check_outputs(call, simulated, expected, parameters)
+            if self.simulator.last.status == abi.OK and not any(check.unwritten for check in checks):
+                self.check_reads(simulated)
             if self.kernel.declared_findings is not None:
                 results = {"inputs": inputs, "outputs": call.outputs(), "simulated": simulated.outputs()}
                 self.receipt.findings.update(
@@ -202,6 +204,12 @@ class _Verification:
                 self.fail(f"{name} differs from the reference: {difference}, but needs {tolerance}")
             from_model = None if again is None else Difference.between(got, modelled[name])
             yield OutputCheck(name, difference, tolerance, from_model, not got.any(), int(missed.sum()))
+
+    def check_reads(self, call: Call) -> None:
+        try:
+            self.simulator._require_independent_of_junk(call)
+        except SimulationError as error:
+            self.fail(error.message)
 
     def check_refusals(self) -> None:
         call = self.new_call()

@@ -1,8 +1,11 @@
 """The faults that a phone would not report."""
 
+import gc
+import mmap
 import os
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -271,3 +274,43 @@ def test_an_emitted_library_brings_its_own_lines():
     arguments = np.array([geometry.address, 4, x.address, 128, y.address, 128], "u4")
     with fault("out-of-bounds", r"(?s)test_checks.py:\d+: write of 128 bytes at offset 0 of 'y'"):
         module.call("copy_skel_handle_invoke", 0, 0, 0x02020100, arguments)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "r1:0 = combine(#1,##4096)\ncall HAP_request_VTCM\nr0 = memw(r0+#0)",
+        "r0 = #64\ncall malloc\nr0 = memw(r0+#0)",
+        "r0 = memw(r29+#0)\nmemw(r29+#0) = #0",
+        "r0 = #0\nr0 = vextract(v20,r0)",
+        "r0 = r10",
+    ],
+    ids=["vtcm", "heap", "stack", "vector", "scalar"],
+)
+def test_what_is_new_is_huge_as_a_float_and_as_an_integer(read):
+    _, module = load(f"allocframe(#512)\n{read}\ndeallocframe")
+    for _ in range(2):
+        word = np.uint32(module.call("f").value)
+        assert abs(word.view("f4")) > 1e38 and abs(word.view("i4")) > 1 << 24
+
+
+def test_closing_gives_the_address_space_back_at_once():
+    def reserved():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    run("nop")
+    gc.collect()
+    gc.disable()
+    try:
+        before = reserved()
+        machine, module = load("jump malloc")
+        module.call("f", 100)
+        kept = machine.allocate(100)
+        assert reserved() - before > 8 << 30
+        machine.close()
+        assert reserved() - before < 64 << 20
+    finally:
+        gc.enable()
+    for use in (lambda: machine.free(kept), lambda: module.call("f", 1), lambda: machine.allocate(1)):
+        with pytest.raises(HvxError, match="closed"):
+            use()

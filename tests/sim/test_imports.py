@@ -118,7 +118,7 @@ def test_vtcm_is_granted_until_it_runs_out(guest):
     context = guest.compute_resource_acquire(attributes, 1000)
     guest.compute_resource_attr_get_vtcm_ptr_v2(attributes, result, result.address + 4)
     address, size = result.bytes.view("u4").tolist()
-    assert context and size == 6 << 20 and guest.machine.read(address + size - 1, 1) == b"\0"
+    assert context and size == 6 << 20 and guest.machine.read(address + size - 1, 1) == b"\xfe"
     assert guest.HAP_request_VTCM(3 << 20, 0) == 0
     assert guest.compute_resource_release(context) == 0 and guest.HAP_request_VTCM(3 << 20, 0)
 
@@ -273,7 +273,7 @@ def test_a_huge_block_costs_the_host_only_what_is_touched(guest):
     before, block = resident_bytes(), guest.malloc(1 << 28)
     guest.machine.write(block + (1 << 27), b"kept")
     block = guest.realloc(block, 1 << 29)
-    assert guest.machine.read(block + (1 << 27), 4) + guest.machine.read(block, 1) == b"kept\xa5"
+    assert guest.machine.read(block + (1 << 27), 4) + guest.machine.read(block, 1) == b"kept\x7f"
     assert resident_bytes() - before < 1 << 26
     with fault("abort", "bad_alloc"):
         guest.call("_Znwj", 1 << 31)

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from hvxdsl.sim.poison import REGISTERS, Poison
 from hvxdsl.sim.semantics.context import File
 from hvxdsl.sim.timing.records import Clock, words
 
@@ -104,6 +105,12 @@ class State:
         self.v = self.bytes[FIRST_VECTOR:_Q].reshape(32, VECTOR_BYTES)
         self.q = self.bytes[_Q:PACKET_LOCAL].reshape(4, VECTOR_BYTES)
         self.fields.all_ones, self.fields.reservation = 0xFF, NO_RESERVATION
+
+    def poison(self, junk: Poison) -> None:
+        """All but the control registers."""
+        for registers in (self.bytes[_R:_C], self.bytes[_P:ALL_ONES], self.bytes[FIRST_VECTOR:PACKET_LOCAL]):
+            junk.fill(REGISTERS, registers)
+        self.q[:] = (self.q.view(np.int8) >> 7).view(np.uint8)
 
     @property
     def cycles(self) -> int:

@@ -6,7 +6,7 @@ import itertools
 import struct
 
 from hvxdsl.errors import HvxError
-from hvxdsl.sim import clock
+from hvxdsl.sim import clock, poison
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.hmx.unit import MatrixUnit
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, thread_of
@@ -130,6 +130,7 @@ class Hap:
             buffer = self._memory.allocate_vtcm(size, "VTCM", page)
         except HvxError:
             return 0
+        self._memory.poison.fill(poison.VTCM, buffer.bytes)
         self._vtcm[buffer.address] = buffer
         return buffer.address
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from hvxdsl.errors import HvxError
+from hvxdsl.sim import poison
 from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.imports.call import Import, ImportCall, store_word, text_at
 from hvxdsl.sim.imports.variables import EINVAL, ENOMEM
 from hvxdsl.sim.memory import PAGE, Buffer, Memory
 
-# What a new block holds, so that code which counts on zeros goes wrong here too.
-_UNINITIALISED = 0xA5
-# Only this much of a block is filled, so that a huge one costs the host only what the guest touches.
+# Only this much of a block is poisoned, so that a huge one costs the host only what the guest touches.
 _FILLED_BYTES = 1 << 20
 _AEE_ENOMEMORY = 2
 _LARGEST_BLOCK = 1 << 30
@@ -23,7 +22,7 @@ class Heap:
         self._memory = memory
         self._blocks: dict[int, Buffer] = {}
 
-    def _allocate(self, size: int, alignment: int = PAGE, fill: int = _UNINITIALISED) -> int:
+    def _allocate(self, size: int, alignment: int = PAGE, is_zeroed: bool = False) -> int:
         if size > _LARGEST_BLOCK or alignment & alignment - 1:
             return 0
         try:
@@ -31,8 +30,8 @@ class Heap:
         except HvxError:
             return 0
         self._blocks[address] = self._memory.map(address, size, "heap block", writable=True)
-        if fill:
-            self._blocks[address].bytes[:_FILLED_BYTES] = fill
+        if not is_zeroed:
+            self._memory.poison.fill(poison.HEAP, self._blocks[address].bytes[:_FILLED_BYTES])
         return address
 
     def _block(self, address: int) -> Buffer:
@@ -100,7 +99,8 @@ class Heap:
             **dict.fromkeys(("malloc", "qurt_malloc"), lambda call: self._allocate(call.u32())),
             **dict.fromkeys(("free", "qurt_free", "HAP_free", *deletes), lambda call: self._free(call.u32())),
             **dict.fromkeys(
-                ("calloc", "qurt_calloc"), lambda call: self._allocate(call.u32() * call.u32(), fill=0)
+                ("calloc", "qurt_calloc"),
+                lambda call: self._allocate(call.u32() * call.u32(), is_zeroed=True),
             ),
             **dict.fromkeys(("realloc", "qurt_realloc"), self._realloc),
             **dict.fromkeys(("memalign", "aligned_alloc"), self._memalign),

@@ -133,7 +133,7 @@ class Qurt:
         return sum(not thread.done for thread in self.workers.values()) < limit
 
     def start(self, call: ImportCall, entry: int, argument: int, stack: int, stack_bytes: int) -> Thread:
-        call.array(stack, "u1", stack_bytes)
+        self._processor.poison_stack(self._processor.memory.view(stack, stack_bytes, write=True))
         creator = thread_of(call)
         creator.state.spend(creator.timing.chip.thread_creation)
         thread = self._processor.start_thread(entry, [argument], stack + stack_bytes & -8, stack)
