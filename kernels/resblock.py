@@ -15,7 +15,7 @@ from hvxdsl.ops.adain import adain_snake_pass
 from hvxdsl.ops.checks import require_odd_taps, require_shape
 from hvxdsl.ops.conv.filters import Centred
 from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
-from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
+from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail, spread_scratch
 
 DILATIONS = (1, 3, 5)
 
@@ -90,7 +90,7 @@ def _sub_iteration(
     dilation: int,
 ) -> None:
     """y = x + second(first(x)). Between the stages, `y` holds the first one's result."""
-    activated = convolve.k.scratch(hx.f32, x.shape)
+    activated = spread_scratch(convolve.k, hx.f32, *x.max_shape)
 
     def run(stage: Stage, source: hx.Tensor, sink: Sink, dilation: int) -> None:
         adain_snake_pass(

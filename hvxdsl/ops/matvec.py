@@ -13,7 +13,7 @@ from hvxdsl.ops.linear import matmul
 from hvxdsl.ops.permutes import LANES
 from hvxdsl.ops.product.packing import pack_weights
 from hvxdsl.ops.requantise import WideSum
-from hvxdsl.ops.sharing import prefetch
+from hvxdsl.ops.sharing import REQUEST_BYTES, prefetch
 
 # A term is at most 255^2, so an i32 holds the sum of this many.
 SAFE_TERMS = 1 << 15
@@ -61,8 +61,14 @@ def matvec_u8(
     factor = k.table(np.array([scale], np.float32))
 
     y.vector[(units - 1) // 128 * 128] = k.splat(hx.u8, 0)
+    # Short rows take less time than a miss.
+    ahead = LANES * (2 if inputs <= 128 else 1)
+    for each in (x, b):
+        k.prefetch(each, 0, count=min(each.shape[0], REQUEST_BYTES // each.dtype.size))
     for first in k.parallel(0, units, LANES, peel=False):
-        prefetch(k, w, first + LANES, LANES, 0, inputs)
+        with k.when(first == 0):
+            prefetch(k, w, 0, ahead, 0, inputs)
+        prefetch(k, w, first + ahead, LANES, 0, inputs)
         total = WideSum.of(b.vector[first])
         for start in range(0, inputs, SAFE_TERMS):
             stop = min(start + SAFE_TERMS, inputs)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import hvxdsl as hx
 from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.lookahead import LINE
 from hvxdsl.ops.permutes import LANES, ceil_div
 
-# Of a 1 MiB cache, for the scratch that is read without being prefetched. The rest is for what passes.
-CACHE = 576 * 1024
+# Of a 1 MiB cache. Its sets fill unevenly, so beyond this the fullest ones lose lines that are still wanted.
+CACHE = 512 * 1024
 # In cycles: a vector packet, a miss, a line on the bus that all threads share, and a parallel loop.
 PACKET, MISS, TRANSFER, FORK = 2, 406, 6.9, 300
 
@@ -89,7 +90,10 @@ class Plan:
         return copies * self.slab * (self.vectors * self.costs.input_bytes + staged)
 
     def fits(self, vtcm_bytes: int) -> bool:
-        cached = self.threads * self.vectors * self.costs.sum_bytes
+        # Between two reads of the slab pass each thread's outputs, residual and two groups' weights.
+        weights = self.problem.taps * self.packed_row * self.problem.weight_size
+        passing = 2 * (GROUP * self.step * hx.f32.size + weights)
+        cached = self.threads * (self.vectors * self.costs.sum_bytes + passing)
         if self.in_vtcm:
             return self.input_bytes <= vtcm_bytes and cached <= CACHE
         return self.input_bytes + cached <= CACHE

@@ -15,7 +15,7 @@ from hvxdsl.ops.conv.nest import Method, convolve_in_blocks, problem_of
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, merge, split
 from hvxdsl.ops.conv.search import best_plan
 from hvxdsl.ops.conv.winograd import Winograd
-from hvxdsl.ops.frames import Extent, Sink, Source
+from hvxdsl.ops.frames import Extent, Sink, Source, spread_scratch
 from hvxdsl.ops.permutes import LANES, ceil_div
 
 # "frugal" is also accepted, as another name for "winograd".
@@ -95,8 +95,8 @@ class Convolver:
         if phases > MAX_PHASES:
             raise hx.HvxError(f"dilation is {phases}, but only method=direct goes past {MAX_PHASES}")
         capacity, pitch = _phased_capacity(conv, sink.tensor.shape[1]), _phase_pitch(conv, length)
-        phased = k.scratch(dtype, (conv.in_channels, capacity + dtype.lanes))
-        convolved = k.scratch(dtype, (conv.out_channels, capacity))
+        phased = spread_scratch(k, dtype, conv.in_channels, capacity + dtype.lanes)
+        convolved = spread_scratch(k, dtype, conv.out_channels, capacity)
         split(k, replace(source, tensor=_bits(source.tensor)), _bits(phased), phases, pitch)
         # Saying no more of the length than its capacity lets other dilations share the routine.
         total = hx.clip(phases * pitch, 0, capacity)
@@ -108,7 +108,7 @@ class Convolver:
 def _bits(tensor: hx.Tensor) -> hx.Tensor:
     """With its padding, and f16 as i16, which is quicker to widen and narrow when it is only being moved."""
     padded = tensor.padded()
-    return padded if tensor.dtype == hx.f32 else padded.view(padded.shape, hx.i16)
+    return padded if tensor.dtype == hx.f32 else padded.view(padded.shape, hx.i16, strides=padded.strides)
 
 
 def _arithmetic(method: str, conv: Filter) -> type[Method]:

@@ -33,6 +33,7 @@ def convolve_without_scratch(
             fetch(k, Region(source, channels, Part(t + frames + LANES, frames, frames)))
             if sink.residual is not None:
                 fetch(k, Region(sink.residual, channels, Part(t, frames, frames)))
+            _fetch_weights(k, w, o)
             sums = [[k.var(hx.f32, bias[o + c]) for _ in range(vectors)] for c in range(TILE_CHANNELS)]
             for i in k.range(w.shape[1]):
                 left, right = (
@@ -46,6 +47,15 @@ def convolve_without_scratch(
                 _accumulate(sums, later, w.at(2).at(i), o)
             for c in range(TILE_CHANNELS):
                 sink.write(k, o + c, t, [each.get() for each in sums[c]])
+
+
+def _fetch_weights(k: hx.Builder, w: hx.Tensor, o: hx.Scalar) -> None:
+    """A line of weights serves several tiles of outputs, and each of them fetches a share of the next lines."""
+    taps, inputs, outputs = w.shape
+    share = taps * inputs * TILE_CHANNELS // LANES
+    rows = Part(o % LANES // TILE_CHANNELS * share, share, share)
+    columns = Part((o // LANES + 1) * LANES % outputs, LANES, LANES)
+    fetch(k, Region(w.view((taps * inputs, outputs)), rows, columns))
 
 
 def _accumulate(sums: list[list[hx.VectorVar]], windows: list[hx.Vector], w: hx.Tensor, o: hx.Scalar) -> None:
