@@ -49,19 +49,11 @@ def strided(k: hx.Builder, stride: int, aligned: bool) -> None:
     y = k.output("y", hx.f32, ((CHANNELS - 1) * stride + PADDED,))
     views = [tensor.view((CHANNELS, PADDED), strides=(stride, 1)) for tensor in (x, y)]
     source, target = views if aligned else map(Unaligned.of, views)
-    adain_snake_pass(
-        k,
-        source,
-        target,
-        Extent.of(mask),
-        gain=lambda c: 1.0 + gamma[c],
-        shift=lambda c: beta[c],
-        alpha=lambda c: alpha[c],
-    )
+    adain_snake_pass(k, source, target, Extent.of(mask), gains=gamma, shifts=beta, alphas=alpha)
 
 
 def measure(stride: int, aligned: bool) -> tuple[int, int]:
-    """The modelled cycles, and the number of `vmemu` executed."""
+    """The core cycles, and the number of `vmemu` executed."""
     rng = np.random.default_rng(0)
     x = rng.standard_normal(CHANNELS * PADDED, np.float32)
     inputs = {name: rng.standard_normal(CHANNELS, np.float32) for name in ("gamma", "beta", "alpha")}
@@ -69,7 +61,7 @@ def measure(stride: int, aligned: bool) -> tuple[int, int]:
     library = strided.build(stride=stride, aligned=aligned)
     with Machine(profile=True) as machine, hx.load(library, machine=machine) as dsp:
         y = dsp(x=x, frames=np.zeros(FRAMES), **inputs)["y"]
-        profile, cycles = dsp.last.profile, dsp.last.cycles
+        profile, cycles = dsp.last.profile, dsp.last.core_cycles
         assert profile is not None and cycles is not None
         counts = profile.packets.items()
         unaligned = sum(each.executions for at, each in counts if "vmemu" in str(machine.packet_at(at)))
