@@ -13,9 +13,10 @@ from hvxdsl.kernels.conv1d import conv1d_reference
 from hvxdsl.kernels.references import Array, masked, sample_weights
 from hvxdsl.ops.adain import adain_snake_pass
 from hvxdsl.ops.checks import require_odd_taps, require_shape
+from hvxdsl.ops.conv.cache import spread_scratch
 from hvxdsl.ops.conv.filters import Centred
 from hvxdsl.ops.conv.methods import METHODS, TILES, Convolver
-from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail, spread_scratch
+from hvxdsl.ops.frames import Extent, Sink, Source, clear_tail
 
 DILATIONS = (1, 3, 5)
 

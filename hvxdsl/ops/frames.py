@@ -6,12 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
-
 import hvxdsl as hx
 from hvxdsl.ops.permutes import LANES, Index, ceil_div
-
-_CACHE_SETS, _BLOCK_ROWS, _BLOCK_LINES = 1024, 128, 17
 
 Store = Callable[[Index, Sequence[hx.Vector]], None]
 
@@ -140,21 +136,6 @@ class Sink:
         if self.extent is not None:
             values = [self.extent.keep(k, t + j * LANES, value) for j, value in enumerate(values)]
         return as_type(values, self.tensor.dtype)
-
-
-def spread_scratch(k: hx.Builder, dtype: hx.DType, rows: int, frames: int) -> hx.Tensor:
-    """Scratch in whole vectors, with rows padded so that a block of them spreads over the cache's sets.
-
-    At a pitch such as 241 or 256 lines, a block fills all the ways of some sets, and evicts the slab there.
-    """
-    lines = ceil_div(frames, dtype.lanes)
-    block = np.arange(min(rows, _BLOCK_ROWS))[:, None], np.arange(min(lines, _BLOCK_LINES))
-
-    def crowding(pitch: int) -> int:
-        return int(np.bincount(((block[0] * pitch + block[1]) % _CACHE_SETS).ravel()).max())
-
-    pitch = min(range(lines, lines + 1 + min(lines // 16, 8)), key=crowding) * dtype.lanes
-    return k.scratch(dtype, (rows, pitch)).view((rows, lines * dtype.lanes), strides=(pitch, 1))
 
 
 def clear_tail(k: hx.Builder, y: hx.Tensor, length: Index) -> None:

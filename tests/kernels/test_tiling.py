@@ -1,5 +1,6 @@
 """Every way of cutting a convolution gives the right bits."""
 
+import collections
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 import hvxdsl as hx
 from hvxdsl.kernels import SHIPPED
+from hvxdsl.ops.conv.cache import spread_scratch
+from hvxdsl.verification import generate_inputs
 from tests.kernels.support import assert_matches, prefix_mask, reference, run, sample, spy_on_plans
 
 # Neither the slabs, the groups nor the blocks come out even.
@@ -41,3 +44,25 @@ def test_vtcm_is_used_only_when_asked_for_and_within_what_is_given():
     assert plain.signature.vtcm_bytes == 0 < staged.signature.vtcm_bytes <= 1 << 20
     inputs = sample(plain)
     assert np.array_equal(run(staged, inputs), reference(plain, inputs))
+
+
+@pytest.mark.parametrize("lines", [160, 241, 256, 512])
+def test_scratch_rows_do_not_crowd_the_sets_of_the_cache(lines):
+    pitches = []
+
+    @hx.kernel
+    def declare(k):
+        pitches.append(spread_scratch(k, hx.f32, 128, 32 * lines).strides[0] // 32)
+        k.output("y", hx.f32, (32,)).vector[0] = k.splat(hx.f32, 0.0)
+
+    declare.build()
+    sets = collections.Counter((row * pitches[0] + line) % 1024 for row in range(128) for line in range(17))
+    assert max(sets.values()) <= 4 and pitches[0] <= lines + 8
+
+
+def test_a_column_of_transposed_weights_does_not_evict_the_slab():
+    kernel = SHIPPED["conv_transpose1d"]
+    library = kernel.build(in_channels=512, out_channels=64, frames=64, taps=16, stride=8)
+    with hx.load(library) as dsp:
+        dsp(**generate_inputs(kernel, library))
+        assert dsp.last.cycles < 1.15 * dsp.last.core_cycles

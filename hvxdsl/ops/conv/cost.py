@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import hvxdsl as hx
+from hvxdsl.ops.conv.cache import USABLE_BYTES
 from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.lookahead import LINE
 from hvxdsl.ops.permutes import LANES, ceil_div
 
-# Of a 1 MiB cache. Its sets fill unevenly, so beyond this the fullest ones lose lines that are still wanted.
-CACHE = 512 * 1024
 # In cycles: a vector packet, a miss, a line on the bus that all threads share, and a parallel loop.
 PACKET, MISS, TRANSFER, FORK = 2, 406, 6.9, 300
 
@@ -25,6 +24,7 @@ class Problem(NamedTuple):
     frames: int
     input_size: int  # The bytes of one channel's frame.
     weight_size: int
+    weight_pitch: int  # The bytes from one input channel's weights to the next one's.
     packing_packets: float  # For each weight.
 
 
@@ -95,8 +95,8 @@ class Plan:
         passing = 2 * (GROUP * self.step * hx.f32.size + weights)
         cached = self.threads * (self.vectors * self.costs.sum_bytes + passing)
         if self.in_vtcm:
-            return self.input_bytes <= vtcm_bytes and cached <= CACHE
-        return self.input_bytes + cached <= CACHE
+            return self.input_bytes <= vtcm_bytes and cached <= USABLE_BYTES
+        return self.input_bytes + cached <= USABLE_BYTES
 
     @property
     def cycles(self) -> float:

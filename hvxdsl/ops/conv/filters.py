@@ -26,6 +26,7 @@ class Filter(ABC):
     lead: int
     dilation: int = 1
 
+    input_axis: ClassVar[int] = 1
     packing_packets: ClassVar[float] = 1 / 2  # For each weight.
 
     @abstractmethod
@@ -42,6 +43,11 @@ class Filter(ABC):
     def dtype(self) -> hx.DType:
         """Of the packed weights. A u16 is repeated to fill a lane."""
         return self.w.dtype
+
+    @property
+    def channel_pitch(self) -> int:
+        """The bytes from one input channel's weights to the next one's."""
+        return self.w.strides[self.input_axis] * self.w.dtype.size
 
     @property
     def groups(self) -> int:

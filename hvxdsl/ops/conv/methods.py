@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import hvxdsl as hx
 from hvxdsl.ops.checks import require_choice, require_range, require_vtcm
+from hvxdsl.ops.conv.cache import spread_scratch
 from hvxdsl.ops.conv.cost import TRANSFER, Plan, Problem
 from hvxdsl.ops.conv.direct import Direct, Fused
 from hvxdsl.ops.conv.filters import Filter
@@ -15,7 +16,7 @@ from hvxdsl.ops.conv.nest import Method, convolve_in_blocks, problem_of
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, merge, split
 from hvxdsl.ops.conv.search import best_plan
 from hvxdsl.ops.conv.winograd import Winograd
-from hvxdsl.ops.frames import Extent, Sink, Source, spread_scratch
+from hvxdsl.ops.frames import Extent, Sink, Source
 from hvxdsl.ops.permutes import LANES, ceil_div
 
 # "frugal" is also accepted, as another name for "winograd".

@@ -110,7 +110,7 @@ class Method(ABC):
 def problem_of(conv: Filter, source: Source, sink: Sink) -> Problem:
     input_size = ceil_div(source.tensor.shape[0], conv.in_channels) * source.tensor.dtype.size
     shape = (conv.in_channels, conv.groups, conv.taps, sink.tensor.shape[1])
-    return Problem(*shape, input_size, conv.dtype.size, conv.packing_packets)
+    return Problem(*shape, input_size, conv.dtype.size, conv.channel_pitch, conv.packing_packets)
 
 
 def convolve_in_blocks(

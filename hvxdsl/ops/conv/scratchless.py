@@ -50,7 +50,7 @@ def convolve_without_scratch(
 
 
 def _fetch_weights(k: hx.Builder, w: hx.Tensor, o: hx.Scalar) -> None:
-    """A line of weights serves several tiles of outputs, and each of them fetches a share of the next lines."""
+    """A line of weights serves several tiles of outputs, so each fetches a share of the next lines."""
     taps, inputs, outputs = w.shape
     share = taps * inputs * TILE_CHANNELS // LANES
     rows = Part(o % LANES // TILE_CHANNELS * share, share, share)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 
+from hvxdsl.ops.conv.cache import WAYS, ways_filled
 from hvxdsl.ops.conv.cost import Costs, Plan, Problem
 from hvxdsl.ops.partition import even_size
 from hvxdsl.ops.permutes import LANES, ceil_div
@@ -36,7 +37,9 @@ def _slabs(problem: Problem, costs: Costs) -> list[int]:
         return [channels]
     limits = [most for most in (*SLABS, costs.most_channels, channels) if most <= costs.most_channels]
     sizes = {min(ceil_div(even_size(channels, most), 8) * 8, channels) for most in limits}
-    return sorted(sizes)
+    # A group's weights are a column of the slab's rows, and must leave ways for the slab itself.
+    cached = {size for size in sizes if ways_filled(size, problem.weight_pitch, 2) <= WAYS - 3}
+    return sorted(cached or sizes)
 
 
 def _blocks(problem: Problem, costs: Costs, tile: int | None) -> list[tuple[int, int]]:

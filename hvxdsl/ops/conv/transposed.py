@@ -28,6 +28,8 @@ _UNROLLED_TAPS, _TWO_VECTOR_TAPS = 32, 4
 class _Phases(Filter):
     """Each output row is one phase of an output channel."""
 
+    input_axis = 0
+
     @property
     def stride(self) -> int:
         return self.out_channels // self.w.max_shape[1]
@@ -51,6 +53,8 @@ class _Phases(Filter):
 
 class _Taps(Filter):
     """Each output row is one tap's product for an output channel, without the bias."""
+
+    input_axis = 0
 
     def weight(self, o: Index, i: Index, tap: Index) -> hx.Scalar:
         return as_matrix(self.w)[i, o]
