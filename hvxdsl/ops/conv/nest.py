@@ -159,7 +159,7 @@ class _Nest:
         k, plan, costs = self.k, self.plan, self.plan.costs
         if self.staged is not None:
             self._stage(self.blocks.first, 0)
-        indices: Iterable[Index] = self.blocks.each(k) if plan.blocks > 1 else [0]
+        indices: Iterable[Index] = self.blocks.each(k) if plan.blocks > 1 or plan.splits_time else [0]
         for index in indices:
             frames = hx.minimum(self.length - index * plan.step, plan.step)
             vectors = (frames + costs.overlap + costs.width - 1) // costs.width
