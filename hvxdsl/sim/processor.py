@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hvxdsl.asm import DecodedPacket, decode_packet
+from hvxdsl.asm.packets.decode import MAX_WORDS
 from hvxdsl.errors import HvxError, Location
+from hvxdsl.isa.instruction import PARSE_DUPLEX, PARSE_MASK
 from hvxdsl.sim import abi, hazards, poison
 from hvxdsl.sim.engine import runtime, state
 from hvxdsl.sim.engine.graph import Graph, Node
@@ -44,9 +46,22 @@ _CALL_GAP_MICROSECONDS = 100
 _DEEPEST_CALLBACK = 32
 # A larger stack would cost each call more time than most take.
 _POISONED_STACK_BYTES = 1 << 20
+# The high half of `Rd = Cs`, without the register.
+_READ_CONTROL = 0x6A00
 _END_OF_STUB = "{ jumpr r28 }"
 
 HostFunction = Callable[[Thread], object]
+
+
+def _decode(code: NDArray[np.uint8], address: int) -> DecodedPacket:
+    """c21 is QEMU's count of instructions, by which programs time themselves. Here it counts packets."""
+    try:
+        return decode_packet(code.data, 0, address)
+    except HvxError:
+        words = code[: len(code) & -4].view("<u4").copy()
+        reads_c21 = (words >> 16 == _READ_CONTROL | 21) & (words & PARSE_MASK != PARSE_DUPLEX)
+        words[reads_c21] -= 21 - Control.PKTCOUNTLO << 16
+        return decode_packet(words.tobytes(), 0, address)
 
 
 class Processor:
@@ -102,7 +117,7 @@ class Processor:
             hint = "A weak import that nothing provides is null: test it first." if address == 0 else None
             raise self.memory.fault_at("bad-jump", address, "jump to {place}, which is not code", hint)
         try:
-            return decode_packet(buffer.bytes.data, address - buffer.address, address)
+            return _decode(buffer.bytes[address - buffer.address :][: 4 * MAX_WORDS], address)
         except HvxError as error:
             raise SimulationError("invalid-packet", error.message) from None
 

@@ -150,3 +150,24 @@ def test_a_masked_store_needs_its_page_whatever_its_mask(offset, writable, kind)
     machine, module = load("q0 = vcmp.gt(v0.w,v0.w)\nif (q0) vmem(r0+#0) = v0")
     with fault(kind, "page that cannot be written") if kind else nullcontext():
         module.call("f", machine.allocate(128, writable=writable).address + offset)
+
+
+@pytest.mark.parametrize(("sums", "lanes"), [("uw", "ub"), ("w", "b")])
+def test_vrmpy_by_a_register_pair_is_one_by_each_word(call, sums, lanes):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 256, 128).astype("u1" if lanes == "ub" else "i1")
+    factors, found = rng.integers(0, 256, (2, 4)).astype("u1"), np.zeros((2, 32), "i4")
+    product = f"vrmpy(v2.{lanes},r5:4.ub)"
+    body = f"v2 = vmem(r0+#0)\nr5:4 = memd(r1+#0)\nv1:0.{sums} = {product}\nv1:0.{sums} += {product}\n"
+    call(body + "vmem(r2+#0) = v0\nvmem(r2+#1) = v1", values, factors, found)
+    assert np.array_equal(found, 2 * factors.astype(int) @ values.reshape(32, 4).T.astype(int))
+
+
+def test_c21_counts_packets():
+    assert run(".word 0x6a15c001\nnop\nnop\n.word 0x6a15c000\nr0 = sub(r0,r1)").value == 3
+
+
+@pytest.mark.parametrize("word", ["0x6a1dc000", "0xffffffff", "0x1f3f3fff"])
+def test_a_word_that_is_no_instruction_is_named_as_it_stands(word):
+    with fault("invalid-packet", f"{word} is no "):
+        run(f".word {word}")

@@ -117,11 +117,12 @@ def _resolve_new(form: Form, values: list[int], earlier: list[Instruction]) -> N
 
 
 def _decode(
-    word: int, group: str | None, extender: int | None, address: int, earlier: list[Instruction]
+    whole: int, word: int, group: str | None, extender: int | None, address: int, earlier: list[Instruction]
 ) -> Instruction:
+    """`word` is the instruction's own bits of the `whole` word in the code."""
     found = decode_word(word, group, extender is not None)
     if found is None:
-        raise DecodeError(f"{word:#x} is no duplex half" if group else f"{word:#010x} is no instruction")
+        raise DecodeError(f"{whole:#010x} is no {'duplex' if group else 'instruction'}")
     form, values = found[0], list(found[1])
     if extender is not None:
         if form.extendable is None:
@@ -159,10 +160,10 @@ def _instructions(words: list[int], address: int) -> tuple[Instruction, ...]:
             if kind == len(DUPLEX_CLASSES):
                 raise DecodeError(f"{word:#010x} is no duplex")
             high, low = DUPLEX_CLASSES[kind]
-            instructions.append(_decode(word >> 16 & 0x1FFF, high, extender, address, instructions))
-            instructions.append(_decode(word & 0x1FFF, low, None, address, instructions))
+            instructions.append(_decode(word, word >> 16 & 0x1FFF, high, extender, address, instructions))
+            instructions.append(_decode(word, word & 0x1FFF, low, None, address, instructions))
         elif word >> 28:
-            instructions.append(_decode(word & ~PARSE_MASK, None, extender, address, instructions))
+            instructions.append(_decode(word, word & ~PARSE_MASK, None, extender, address, instructions))
         elif extender is None and word & PARSE_MASK != PARSE_LAST:
             extender = (word >> 16 & 0xFFF) << 20 | (word & 0x3FFF) << 6
             continue

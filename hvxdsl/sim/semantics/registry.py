@@ -36,7 +36,7 @@ MODELLED_ARCH = 73
 # Prefixes of the names of forms that we refuse, and why. Other forms without a meaning are privileged.
 _REFUSED = {
     ("V6_z", "V6_vrmpyz"): "it needs the Z buffer, which is not modelled",
-    ("L6_memcpy", "V6_vrmpybub_rtt", "V6_vrmpyub_rtt"): "we have no oracle or description of it",
+    ("L6_memcpy",): "we have no oracle or description of it",
     ("M8_",): "the matrix unit runs it",
     ("J2_trap1", "Y2_break"): "it calls the hypervisor or the debugger",
     ("G4_", "Y2_tfrs", "Y4_tfrs"): "it is privileged",

@@ -91,6 +91,11 @@ def dot_product(site: Site, a: Value, b: Value) -> Value:
     return dot(a, b, site.target_lane)
 
 
+@vector("vrmpy", "W=VD")
+def two_dot_products(site: Site, values: Value, factors: Value) -> Pair:
+    return Pair(*(dot_product(site, values, word) for word in (factors[:4], factors[4:])))
+
+
 @vector("vdmpy", "V=WR V=WRR")
 def straddling_dot_product(site: Site, values: Pair, factors: Value, _one: Value | None = None) -> Value:
     first, second = even_odd(_spread(factors, values.lo))

@@ -28,6 +28,7 @@ _USR_FLAGS, _USR_MODES = 0x3F, 0xC0_0300
 # QEMU stops at these, or gets them wrong. `trap0` is the rig's own way out.
 NOT_BY_QEMU = {"J2_trap0", "J2_unpause", "Y4_trace", "Y6_diag", "Y6_diag0", "Y6_diag1"}
 NOT_BY_QEMU |= {"V6_vS32b_srls_pi", "V6_vS32b_srls_ppu"}
+NOT_BY_QEMU |= {f"V6_vrmpy{lanes}_rtt{acc}" for lanes in ("ub", "bub") for acc in ("", "_acc")}
 NOT_BY_QEMU |= {"dep_A2_addsat", "dep_A2_subsat", "dep_S2_packhl"}
 NOT_BY_QEMU |= {f"Y6_dm{name}" for name in ("start", "resume", "link", "poll", "wait", "pause")}
 NOT_BY_QEMU |= {form.name for form in table().forms.values() if form.witness and lookup(form)}
