@@ -48,7 +48,7 @@ def command(
             raise HvxError(f"cannot write {output}: a model has weights, which need a .so")
         if not Path(output).parent.is_dir():
             raise HvxError(f"cannot write {output}: its folder does not exist")
-    options, plan = model.options(build), model.plan(path)
+    options, plan = model.options(build), model.plan(path, build)
     if report:
         click.echo(plan.report())
         sys.exit(1 if plan.imported.refusals else 0)

@@ -50,11 +50,11 @@ class ModelOptions:
         """The command was given a kernel."""
         if self.dims or self.maxima or self.threads or self.operators or self.settings:
             raise click.UsageError(
-                "--dim, --max, --threads, --vtcm, --precision and --operators apply to a MODEL.onnx; "
-                "a kernel takes -p"
+                "--dim, --max, --threads, --vtcm, --precision, --keep-f32 and --operators "
+                "apply to a MODEL.onnx; a kernel takes -p"
             )
 
-    def plan(self, path: str) -> Plan:
+    def plan(self, path: str, build: BuildOptions) -> Plan:
         from hvxdsl.graph import Operator, require_extra
 
         require_extra()
@@ -66,7 +66,9 @@ class ModelOptions:
                 raise HvxError(f"{file} has no function marked @hx.operator(NAME)")
             operators += found
         with user_errors():
-            return plan(path, self.dims, self.maxima, operators, Settings(**self.settings))
+            return plan(
+                path, self.dims, self.maxima, operators, Settings.of(hmx=build.target.hmx, **self.settings)
+            )
 
     def options(self, build: BuildOptions) -> Options:
         from hvxdsl.skel import Options
@@ -111,7 +113,17 @@ def model_options(command: Command) -> Command:
         metavar="MIB",
         help=f"The most VTCM that a model asks for. The default is {DEFAULT_VTCM_MIB}.",
     )
-    @click.option("--precision", type=click.Choice(PRECISIONS), help="For a model. The default is f32.")
+    @click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        help="For a model. The default is f32, or f16 with --hmx.",
+    )
+    @click.option(
+        "--keep-f32",
+        multiple=True,
+        metavar="NODE",
+        help="Keep a model's nodes of this name, type or output in f32. A * matches any text.",
+    )
     @click.option(
         "--operators", multiple=True, metavar="FILE.py", help="Your own kernels for a model's operators."
     )
@@ -123,9 +135,11 @@ def model_options(command: Command) -> Command:
         operators: tuple[str, ...],
         vtcm: float | None,
         precision: str | None,
+        keep_f32: tuple[str, ...],
         **others: Any,
     ) -> Any:
-        given = {name: each for name, each in (("vtcm", vtcm), ("precision", precision)) if each is not None}
+        settings = {"vtcm": vtcm, "precision": precision, "keep_f32": keep_f32 or None}
+        given = {name: each for name, each in settings.items() if each is not None}
         return command(model=ModelOptions(dims, maxima, threads, operators, given), **others)
 
     return gather
@@ -152,7 +166,7 @@ def verify(
     from hvxdsl.graph import require_extra
 
     require_extra("onnxruntime")
-    options, plan = model.options(build), model.plan(path)
+    options, plan = model.options(build), model.plan(path, build)
     from hvxdsl.graph.verification import verify_model
 
     with user_errors(), progress.building():
@@ -168,7 +182,7 @@ def verify(
 def profile(
     path: str, model: ModelOptions, build: BuildOptions, inputs: str | None, html: str | None, as_json: bool
 ) -> None:
-    options, plan = model.options(build), model.plan(path)
+    options, plan = model.options(build), model.plan(path, build)
     from hvxdsl.graph.profiling import profile_model
 
     with user_errors(), progress.building():

@@ -37,16 +37,20 @@ def compile(
     max: Mapping[str, int] | None = None,
     threads: int = 4,
     vtcm: float = DEFAULT_VTCM_MIB,
-    precision: str = "f32",
+    precision: str | None = None,
     name: str | None = None,
     operators: Sequence[Operator] = (),
     target: Target | str | None = None,
     power: str | None = None,
     opt: int = 2,
+    hmx: bool = False,
+    keep_f32: Sequence[str] = (),
 ) -> Library:
     """Build an ONNX model, from a path or a ModelProto. `dim` fixes named sizes, and `max` bounds them."""
     require_extra()
     from hvxdsl.graph import driver
 
     options = driver.options_for(threads, target, power, opt)
-    return driver.plan(model, dim, max, operators, Settings(precision, vtcm)).build(name, options)
+    kept = (keep_f32,) if isinstance(keep_f32, str) else tuple(keep_f32)
+    settings = Settings.of(precision, vtcm=vtcm, hmx=hmx or options.target.hmx, keep_f32=kept)
+    return driver.plan(model, dim, max, operators, settings).build(name, options)

@@ -22,8 +22,10 @@ from hvxdsl.graph.nodes import Check
 from hvxdsl.graph.program import Observer, Program, identifier
 from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import UNBOUNDED, Symbol
+from hvxdsl.graph.tiling import use_matrix_unit
 from hvxdsl.isa import Target
 from hvxdsl.lang.trace import link, record
+from hvxdsl.ops.hmx.geometry import FIRST_ARCH
 from hvxdsl.skel import Library, Options
 
 _MOST_LISTED = 20
@@ -113,6 +115,9 @@ class Plan:
                 else identifier(Path(self.source).stem, set())
             )
         check_name("library", name)
+        options = replace(options, target=replace(options.target, hmx=self.settings.hmx))
+        if self.settings.hmx and options.target.arch < FIRST_ARCH:
+            raise HvxError(f"--hmx needs v{FIRST_ARCH} or later, but the target is {options.target}")
         program = Program(self.imported, self.items, self.settings, observer)
         with _naming(self.source), collector_paused():
             recorded = record(name, program.record, {}, options)
@@ -156,7 +161,13 @@ def plan(
             if not imported.outputs
             else [*imported.outputs.values()]
         )
-        return Plan(model, imported, fusion.plan(imported.graph, kept), settings)
+        items = fusion.plan(imported.graph, kept)
+        return Plan(
+            model,
+            imported,
+            use_matrix_unit(imported, items, kept, settings) if settings.hmx else items,
+            settings,
+        )
 
 
 def options_for(threads: int, target: Target | str | None, power: str | None, opt: int) -> Options:

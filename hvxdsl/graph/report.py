@@ -9,12 +9,15 @@ from hvxdsl.graph import nodes
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import Imported, names_read, needed_nodes
 from hvxdsl.graph.sizes import spell
+from hvxdsl.graph.tiling import TileStep
 
 
 def anchor_of(step: Step) -> str:
     match None if step.anchor is None else step.anchor.operation:
         case None:
             return "scalar" if step.is_scalar else "elementwise"
+        case operation if isinstance(step, TileStep):
+            return f"hmx {type(operation).__name__.lower()}"
         case nodes.Conv() if step.is_winograd:
             return "winograd"
         case nodes.Custom(name=name) | nodes.Recurrence(cell=name) | nodes.Reduce(kind=name):
@@ -27,7 +30,8 @@ def kind_of(step: Step) -> str:
     """Such as "conv + add, maximum"."""
     functions = [node.operation.function for node in step.chain if isinstance(node.operation, nodes.Apply)]
     separator = " " if step.anchor is None else " + " if functions else ""
-    return anchor_of(step) + separator + ", ".join(functions)
+    before = f"{kind_of(step.prologue.step)}, into " if isinstance(step, TileStep) and step.prologue else ""
+    return before + anchor_of(step) + separator + ", ".join(functions)
 
 
 def homes(imported: Imported, steps: Sequence[Step]) -> dict[int, list[int]]:

@@ -14,6 +14,8 @@ from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.memory import Memory, held
 from hvxdsl.graph.precision import is_weighty
 from hvxdsl.graph.sizes import Size
+from hvxdsl.graph.tile_steps import record_tile_step
+from hvxdsl.graph.tiling import TileStep
 from hvxdsl.graph.views import View
 from hvxdsl.ops.winograd import pack_winograd
 
@@ -21,6 +23,9 @@ from hvxdsl.ops.winograd import pack_winograd
 def record_step(g: Graph, memory: Memory, step: Step) -> None:
     k, result = memory.k, g.whole(step.result)
     operands = [memory.operand(x, _operand_type(memory, step, x)) for x in step.operands]
+    if isinstance(step, TileStep):
+        record_tile_step(memory, step, result, operands)
+        return
     if step.anchor is None:
         routine = routines.scalar_elementwise if step.is_scalar else routines.elementwise
         routine(k, memory.place(result), step.formula, operands)

@@ -13,10 +13,12 @@ from hvxdsl.graph.importer import Imported
 from hvxdsl.graph.integer_steps import byte_type, choose_bytes
 from hvxdsl.graph.nodes import Check, Custom, Node
 from hvxdsl.graph.placement import Placement, place_in_vtcm
-from hvxdsl.graph.precision import Halves, choose_halves
+from hvxdsl.graph.precision import Halves, choose_halves, kept_nodes
 from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import Symbol
+from hvxdsl.graph.tiling import TileStep, scratch_bytes, watched_halves
 from hvxdsl.graph.views import View
+from hvxdsl.ops.hmx.geometry import TILE_BYTES
 from hvxdsl.skel.context import whole_vectors
 
 
@@ -47,12 +49,17 @@ def _takes_vtcm(step: Step) -> bool:
 def plan_storage(imported: Imported, items: Sequence[Step | Symbol | Check], settings: Settings) -> Storage:
     g, outputs = imported.graph, [*imported.outputs.values()]
     steps = [each for each in items if isinstance(each, Step)]
-    storage = Storage(settings, choose_halves(steps, outputs) if settings.precision == "f16" else Halves())
+    choose = watched_halves if settings.hmx else choose_halves
+    kept = kept_nodes(imported, [node for step in steps for node in step.nodes], settings.keep_f32)
+    halves = choose(steps, outputs).without(kept, steps) if settings.precision == "f16" else Halves()
+    storage = Storage(settings, halves)
     if settings.precision == "int8":
         storage = replace(storage, bytes=choose_bytes(steps))
     scalars = [
         x for x in (*g.definitions.values(), *(each.value for each in g.checks)) if isinstance(x, View)
     ]
     room = settings.vtcm_bytes // (2 if any(map(_takes_vtcm, steps)) else 1)
+    if any(isinstance(step, TileStep) for step in steps):
+        room = min(room, settings.vtcm_bytes - scratch_bytes(settings) - TILE_BYTES)
     vtcm = place_in_vtcm(steps, outputs, scalars, room, storage.nbytes)
     return replace(storage, vtcm=vtcm, spare_vtcm=settings.vtcm_bytes - vtcm.nbytes)

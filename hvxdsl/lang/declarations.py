@@ -32,7 +32,6 @@ from hvxdsl.lang.values.numeric import (
     index_of,
 )
 from hvxdsl.skel.context import whole_vectors
-from hvxdsl.skel.hmx import TILE_BYTES
 
 Kind = TypeVar("Kind", bound=Tensor)
 
@@ -44,7 +43,7 @@ class Declarations:
         self.threads = threads
         self._recorder = recorder
         self._interface = Interface()
-        self._memory = OwnMemory(threads)
+        self._memory = OwnMemory(threads, recorder.target)
         self._preamble = Writer()  # Loads and checks the run-time scalars before anything is stored.
 
     @contextmanager
@@ -235,10 +234,7 @@ class Declarations:
         spec = TensorSpec(
             "scratch", check_dtype(dtype).name, _bounded("scratch", sizes), layout, formulas=packed
         )
-        # If every size in VTCM is whole tiles, the arenas leave every tile aligned.
-        unit = TILE_BYTES if memory == "vtcm" and self._recorder.target.hmx else 1
-        size = spec.nbytes + -spec.nbytes % unit
-        buffer = self._memory.reserve(size, per_thread=per_thread, in_vtcm=memory == "vtcm")
+        buffer = self._memory.reserve(spec.nbytes, per_thread=per_thread, in_vtcm=memory == "vtcm")
         return self._tensor(Tensor, Storage(buffer, "scratch"), spec, sizes)
 
     def state(self, name: str, dtype: DType, shape: Shape, layout: str = "padded") -> Tensor:

@@ -10,8 +10,10 @@ from hvxdsl.compiler.passes.arena import plan_arena
 from hvxdsl.compiler.passes.releases import add_releases
 from hvxdsl.elf.signature import MAX_BUFFER_BYTES
 from hvxdsl.errors import HvxError, Location, user_location
+from hvxdsl.isa import Target
 from hvxdsl.lang.tensors import Storage
 from hvxdsl.skel.context import whole_vectors
+from hvxdsl.skel.hmx import TILE_BYTES
 
 MOST_VTCM_BYTES = 8 << 20
 
@@ -23,12 +25,15 @@ class Arena(NamedTuple):
 
 
 class OwnMemory:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, target: Target) -> None:
         self.threads = threads
+        # If every size in VTCM is whole tiles, the arenas leave every tile aligned.
+        self._vtcm_unit = TILE_BYTES if target.hmx else VECTOR_BYTES
         self.scratch: dict[Buffer, Location | None] = {}
         self.tables: dict[bytes, Storage] = {}
 
     def reserve(self, size: int, *, per_thread: bool, in_vtcm: bool, is_for_one_call: bool = False) -> Buffer:
+        size += -size % (self._vtcm_unit if in_vtcm else 1)
         buffer = Buffer("scratch", whole_vectors(size), True, per_thread)
         buffer.in_vtcm, buffer.is_for_one_call = in_vtcm, is_for_one_call
         self.scratch[buffer] = user_location()

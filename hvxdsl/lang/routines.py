@@ -139,11 +139,11 @@ def _record(
 ) -> _Recording:
     code = definition.__code__
     location = Location(code.co_filename, code.co_firstlineno)
-    memory, (arguments, named) = OwnMemory(threads), binding.arguments
+    memory, (arguments, named) = OwnMemory(threads, k.target), binding.arguments
 
     def take() -> Take:
         # The first is kept, and any other is a rehearsal.
-        body, own = (scope, memory) if scope.is_open else (Scope(None, []), OwnMemory(threads))
+        body, own = (scope, memory) if scope.is_open else (Scope(None, []), OwnMemory(threads, k.target))
         with k._in_routine(body, own):
             if call_traced(definition, *arguments, **named) is not None:
                 raise HvxError(

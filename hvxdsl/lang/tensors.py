@@ -99,6 +99,11 @@ class Tensor(Traced):
         return math.gcd(VECTOR_BYTES, *(each.grain for each in offsets), *(each.constant for each in offsets))
 
     @property
+    def memory(self) -> str:
+        """Where it lies: "ddr" or "vtcm"."""
+        return "vtcm" if self._storage.buffer.in_vtcm else "ddr"
+
+    @property
     def _is_static(self) -> bool:
         return not any(each.terms for each in (*self._sizes, *self._steps))
 

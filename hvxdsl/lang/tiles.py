@@ -5,14 +5,14 @@ from __future__ import annotations
 from hvxdsl.compiler.ir.linear import Linear
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Argument, Op, Pseudo
 from hvxdsl.lang.declarations import Declarations
-from hvxdsl.lang.sizes import Shape
+from hvxdsl.lang.sizes import Shape, scaled
 from hvxdsl.lang.tensors import Tensor
 from hvxdsl.lang.tracing.recorder import mistake
 from hvxdsl.lang.types import DType, f16, i8, u8, u32
 from hvxdsl.lang.values.numeric import Vector, describe
 from hvxdsl.skel import hmx
 
-_FIRST_ARCH = 73
+_FIRST_ARCH, _SEGMENTED_RANK = 73, 5
 _BYTES = {f16: hmx.TILE_BYTES, u8: hmx.TILE_BYTES, i8: hmx.BYTE_WEIGHT_BYTES}
 _TABLE_WORDS, _HALF_ONE = 64, 0x3C00
 
@@ -57,8 +57,15 @@ class MatrixUnit(Declarations):
         return self.scratch(dtype, (*shape, *_tile_shape(dtype)), per_thread=per_thread, memory="vtcm")
 
     def multiply_tiles(self, c: Tensor, a: Tensor, b: Tensor, table: Tensor | None = None) -> None:
-        """`c[i, j]` is the sum over `t` of `a[i, t] @ b[j, t]`, converted by `table[j]`."""
+        """`c[i, j]` is the sum over `t` of `a[i, t] @ b[j, t]`, converted by `table[j]`.
+
+        With a third axis, `a[i]` is the segments `a[i, s]` one after another.
+        """
         self._require_unit()
+        segments, between = Linear(1), Linear(0)
+        if isinstance(a, Tensor) and len(a.shape) == _SEGMENTED_RANK:
+            segments, between = a._sizes[1], _stride(a, 1)
+            a = a.view((a.shape[0], *a.shape[2:]), strides=(a.strides[0], *a.strides[2:]))
         _require_tiles("a", a, (f16, u8))
         _require_tiles("b", b, (f16 if a.dtype is f16 else i8,))
         _require_tiles("c", c, (a.dtype,))
@@ -71,7 +78,11 @@ class MatrixUnit(Declarations):
         ):
             raise mistake(f"the table must be u32 [columns, {_TABLE_WORDS}] in VTCM, not {describe(table)}")
         (rows, columns), depth, is_shared = c._sizes[:2], a._sizes[1], table._sizes[0].known == 1
-        matching = [(rows, a._sizes[0]), (columns, b._sizes[0]), (depth, b._sizes[1])]
+        matching = [
+            (rows, a._sizes[0]),
+            (columns, b._sizes[0]),
+            (scaled(self._recorder, segments, depth), b._sizes[1]),
+        ]
         if any((x - y).known for x, y in [*matching, *[(columns, table._sizes[0])] * (not is_shared)]):
             shapes = ", ".join(str([*each.max_shape[:2]]) for each in (c, a, b))
             raise mistake(
@@ -79,7 +90,7 @@ class MatrixUnit(Declarations):
             )
         if any(c._storage is each._storage and c._offset(()) == each._offset(()) for each in (a, b)):
             raise mistake("c is also one of the operands, which it would overwrite before they are all read")
-        if depth.bounds[0] < 1:
+        if min(depth.bounds[0], segments.bounds[0]) < 1:
             raise mistake("a product needs a depth of at least one tile", "Bound it with hx.maximum.")
         c._storage.note_store(c.name)
         words: list[Argument] = [
@@ -94,7 +105,7 @@ class MatrixUnit(Declarations):
             _stride(a, 0),
             _stride(b, 0),
         ]
-        words.append(Linear(0) if is_shared else _stride(table, 0))
+        words += [Linear(0) if is_shared else _stride(table, 0), segments, between - depth * hmx.TILE_BYTES]
         service = hmx.MULTIPLY_F16 if a.dtype is f16 else hmx.MULTIPLY_U8
         self._recorder.add(Op(Pseudo.CALL, (), (service, *words), None))
 

@@ -14,6 +14,7 @@ from hvxdsl.ops import rowwise
 from hvxdsl.ops.blocks import row_blocks
 from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import WORDS, Operand
+from hvxdsl.ops.hmx import attention as tiles
 from hvxdsl.ops.linear import matmul
 from hvxdsl.ops.product.packing import Weights, pack_tensor
 from hvxdsl.ops.sharing import common_scratch, jobs, maybe_range
@@ -50,6 +51,9 @@ def attention(
     """
     _check(y, query, key, value, mask, scale)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
+    if hx.f16 in (key.dtype, precision) and tiles.can_attend(k, key, value):
+        tiles.attend(k, y, query, key, value, scale, mask, causal)
+        return
     (*batches, queries, _), keys = y.shape, key.shape[-2]
     packed_keys, packed_values = pack_tensor(k, key, True, precision), pack_tensor(k, value, False, precision)
     height = min(QUERIES, y.max_shape[-2])

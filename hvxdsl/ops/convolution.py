@@ -12,7 +12,11 @@ from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.depthwise import Depthwise
 from hvxdsl.ops.elements import WORDS, Function, Operand, identity, require_operands
 from hvxdsl.ops.filters import Filter, pair
-from hvxdsl.ops.linear import product, require_left
+from hvxdsl.ops.hmx import product as tiles
+from hvxdsl.ops.hmx.geometry import KIND
+from hvxdsl.ops.hmx.sweeps import Stage
+from hvxdsl.ops.linear import require_left
+from hvxdsl.ops.product.nest import Product
 from hvxdsl.ops.product.packing import Weights
 from hvxdsl.ops.sharing import common_scratch, jobs, maybe_range
 from hvxdsl.ops.views import (
@@ -70,12 +74,43 @@ def conv2d(
             rows = Depthwise(k, x, weights.at(*phase.weights), filter.axes, phase.origin)
             rows.run(phase.y, epilogue or identity, phase.operands)
         return
+    if weights.kind == KIND:
+        convolve_tiles(
+            k,
+            tiles.Product(y, x, weights.panels, filter.geometry, epilogue=Stage(epilogue, operands)),
+            filter,
+            padding,
+        )
+        return
     image, border = _bordered(k, x, filter, padding, y.shape[1:3], x_zero)
     for phase in _phases(k, y, filter, padding, operands):
         c, *rest = (_by_groups(each, phase.y, filter.groups) for each in (phase.y, *phase.operands))
         corner = [origin + each for origin, each in zip(phase.origin, border, strict=True)]
         a = _patches(image, filter, corner, c.shape[2:4])
-        product(k, c, a, _phase_weights(weights, phase.weights), 1, x_zero).run(epilogue, rest)
+        Product(k, c, a, _phase_weights(weights, phase.weights), 1, x_zero).run(epilogue, rest)
+
+
+def convolve_tiles(k: hx.Builder, whole: tiles.Product, filter: Filter, padding: Sequence[int]) -> None:
+    """On the matrix unit, as one product for each phase and group."""
+
+    def own(tensor: Any, like: hx.Tensor, group: Size) -> Any:
+        is_grouped = filter.groups > 1 and isinstance(tensor, hx.Tensor)
+        return _by_groups(tensor, like, filter.groups).at(group) if is_grouped else tensor
+
+    images = _by_groups(whole.x, whole.x, filter.groups)
+    for phase in _phases(k, whole.y, filter, padding, whole.epilogue.operands):
+        for group in maybe_range(k, filter.groups):
+            y, *operands = (own(each, phase.y, group) for each in (phase.y, *phase.operands))
+            part = replace(
+                whole,
+                y=y,
+                x=images.at(group),
+                panels=whole.panels.at(*phase.weights, group),
+                origin=phase.origin,
+                epilogue=replace(whole.epilogue, operands=operands),
+                tables=None if whole.tables is None else whole.tables.at(group),
+            )
+            tiles.run_product(k, part)
 
 
 def _phases(

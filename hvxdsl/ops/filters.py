@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 import hvxdsl as hx
 from hvxdsl.ops.checks import misuse
+from hvxdsl.ops.hmx import packing as tiles
+from hvxdsl.ops.hmx.geometry import KIND, Geometry, Taps
 from hvxdsl.ops.product.packing import Array, Weights, constant, pack_weights, zero_points
 from hvxdsl.ops.views import Size, ceil_div, round_up
 
@@ -62,6 +64,15 @@ class Filter:
     @property
     def pitch(self) -> int:
         return _pitch(self.dtype, self.inputs // self.groups)
+
+    @property
+    def geometry(self) -> Geometry:
+        return _geometry(self.dtype, self.inputs // self.groups, self.axes)
+
+
+def _geometry(dtype: hx.DType, channels: int, axes: Sequence[Axis]) -> Geometry:
+    """As the matrix unit would see it."""
+    return Geometry(hx.u8 if dtype.is_integer else hx.f16, channels, *(Taps(*axis[:3]) for axis in axes))
 
 
 def _pitch(dtype: hx.DType, channels: int) -> int:
@@ -126,6 +137,8 @@ def pack_filter(
             np.pad(taps[..., 0, 0], [(0, 0), (0, 0), (0, 1), (0, 0), (0, 0)]),
             hx.i16 if dtype.is_integer else dtype,
         )
+    elif dtype is hx.f16 and tiles.can_take(k, geometry := _geometry(dtype, inputs, (down, across))):
+        weights = Weights(KIND, inputs, outputs, 1, tiles.pack_taps(k, np.moveaxis(taps, 4, 2), geometry))
     else:
         taps = np.pad(taps, [(0, 0)] * 5 + [(0, _pitch(dtype, inputs) - inputs), (0, 0)])
         matrices = np.moveaxis(taps, 4, 2).reshape(down.phases, across.phases, groups, -1, outputs)

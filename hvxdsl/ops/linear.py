@@ -8,11 +8,12 @@ import hvxdsl as hx
 from hvxdsl.ops import rowwise
 from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import Function, Operand, identity
-from hvxdsl.ops.product import tiles
+from hvxdsl.ops.hmx.geometry import KIND
+from hvxdsl.ops.hmx.matrices import multiply
+from hvxdsl.ops.hmx.sweeps import Stage
 from hvxdsl.ops.product.nest import Product
 from hvxdsl.ops.product.packing import Weights, pack_tensor
 from hvxdsl.ops.product.quantising import quantise_blocks
-from hvxdsl.ops.product.tile_nest import TileProduct
 from hvxdsl.ops.sharing import common_scratch
 from hvxdsl.ops.views import Size, differ, is_known, rearranged, require_adjacent, require_tensors
 
@@ -20,7 +21,7 @@ _LEFT_TYPES = {
     "f32": (hx.f32,),
     "f16": (hx.f16,),
     "8-bit": (hx.u8, hx.i8),
-    **dict.fromkeys(("4-bit", tiles.KIND), (hx.f32, hx.f16)),
+    **dict.fromkeys(("4-bit", KIND), (hx.f32, hx.f16)),
 }
 
 
@@ -38,14 +39,6 @@ def require_left(a: hx.Tensor, kind: str, zero: Size) -> None:
             f"the zero point of {a!r}, is {zero!r}, but must be {low}..{high}"
             + ", or an i32 scalar" * (low < high)
         )
-
-
-def product(
-    k: hx.Builder, c: hx.Tensor, a: hx.Tensor, w: Weights, batch_axes: int, a_zero: Size
-) -> Product | TileProduct:
-    if w.kind == tiles.KIND:
-        return TileProduct(k, c, a, w, batch_axes)
-    return Product(k, c, a, w, batch_axes, a_zero)
 
 
 def matmul(
@@ -89,5 +82,8 @@ def matmul(
     elif b.kind == "4-bit":
         a = quantise_blocks(k, a)
     a = rearranged(a, [None] * (rank - len(a.shape)) + [*range(len(a.shape))])
+    if b.kind == KIND:
+        multiply(k, c, a, panels, Stage(epilogue, operands))
+        return
     # Axes that the weights lack are more rows.
-    product(k, c, a, b, rank - 2 if len(panels.shape) > 3 else 0, a_zero).run(epilogue, operands)
+    Product(k, c, a, b, rank - 2 if len(panels.shape) > 3 else 0, a_zero).run(epilogue, operands)

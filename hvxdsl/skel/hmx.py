@@ -1,6 +1,6 @@
 """Powering the matrix unit, and the services through which routines use it. Their words are in r0:
 
-    multiply(target, left, right, table, rows, columns, depth, then the five strides in `_Word`)
+    multiply(target, left, right, table, rows, columns, and the rest of `_Word`)
     overflow()
 
 Threads take turns: each multiply holds a semaphore, and inside that the firmware's lock.
@@ -34,6 +34,8 @@ class _Word(IntEnum):
 
     TARGET, LEFT, RIGHT, TABLE, ROWS, COLUMNS, DEPTH = range(0, 28, 4)
     TARGET_DOWN, TARGET_ACROSS, LEFT_DOWN, RIGHT_ACROSS, TABLE_ACROSS = range(28, 48, 4)
+    # The depth is that of one segment of the left operand, and the gap leads from its end to the next.
+    SEGMENTS, GAP = 48, 52
 
 
 class MatrixUnit:
@@ -133,15 +135,27 @@ class _Product:
         code.packet(scalar.loop1_R(row, R[0]), scalar.R_equals_R(target, column_top))
         code.bind(row)
         code.packet(
-            scalar.P_combine_RR(R[1, 0], right, left), scalar.R_memw_RI(R[2], _ARGUMENTS, _Word.DEPTH)
+            scalar.P_combine_RR(R[1, 0], right, left),
+            scalar.R_memw_RI(R[2], _ARGUMENTS, _Word.DEPTH),
+            scalar.R_memw_RI(R[7], _ARGUMENTS, _Word.SEGMENTS),
+        )
+        code.bind(segment := code.label("segment"))
+        self._accumulate_halves() if self._is_float else self._accumulate_bytes()
+        code.packet(
+            scalar.R_memw_RI(R[2], _ARGUMENTS, _Word.DEPTH),
+            scalar.R_memw_RI(R[3], _ARGUMENTS, _Word.GAP),
+            scalar.R_add_RI(R[7], R[7], -1),
+        )
+        code.packet(
+            scalar.R_add_RR(R[0], R[0], R[3]),
+            scalar.p_cmp_gt_RI(P[0], R[7], 0),
+            scalar.jump_ifnew(P[0], segment),
         )
         if self._is_float:
-            self._accumulate_halves()
             code.packet(scalar.P_combine_II(R[1, 0], 0, _KEEP_NEGATIVES))
             code.packet(hmx.cvt_hf_acc_R(R[0]))
             store = hmx.mxmem_cvt_RR(target, R[1])
         else:
-            self._accumulate_bytes()
             code.packet(scalar.R_equals_I(R[1], 0))
             store = hmx.mxmem_AR_after_cm_sat_ub(target, R[1])
         code.packet(

@@ -8,7 +8,8 @@ import pytest
 import hvxdsl as hx
 from hvxdsl import ops
 from hvxdsl.fastrpc import StatusError
-from hvxdsl.ops.product import tile_nest
+from hvxdsl.ops.hmx.matrices import multiply
+from hvxdsl.ops.hmx.sweeps import Stage
 from tests.ops import support
 from tests.ops.support import normal
 from tests.ops.test_attention import attend
@@ -40,12 +41,14 @@ def test_a_layer_with_an_epilogue(rows, depth, columns, dtype, options):
     check(layer(b), a.astype(float) @ b + bias + skip, a, bias, skip, **options)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(301, 170), (170, 301)])
-def test_operands_that_do_not_fit_go_in_parts(monkeypatch, rows, columns):
-    for name, tiles in {"RESIDENT": 8, "STREAMED": 4, "RESULTS": 4}.items():
-        monkeypatch.setattr(tile_nest, name, tiles)
+@pytest.mark.parametrize(("rows", "columns", "kib"), [(601, 170, 200), (170, 601, 150), (70, 70, 30)])
+def test_operands_that_do_not_fit_go_in_parts(rows, columns, kib):
     a, b = normal(rows, 64), normal(64, columns, seed=1)
-    check(layer(b), a.astype(float) @ b, a, threads=2)
+
+    def operator(k, y, a):
+        multiply(k, y, a, ops.pack_weights(k, b, hx.f16).panels, Stage(), kib << 10)
+
+    check(operator, a.astype(float) @ b, a, threads=2)
 
 
 @pytest.mark.parametrize(("transposed", "dtype"), [(False, "f4"), (True, "f4"), (True, "f2")])

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 import hvxdsl as hx
 from hvxdsl.ops.checks import misuse
 from hvxdsl.ops.elements import WORDS
-from hvxdsl.ops.product import tiles
+from hvxdsl.ops.hmx import packing as tiles
+from hvxdsl.ops.hmx.geometry import KIND, Geometry
 from hvxdsl.ops.product.microkernels import BLOCK, MICROKERNELS
 from hvxdsl.ops.sharing import common_scratch, jobs, prefetch
 from hvxdsl.ops.transpose import transpose
@@ -97,10 +98,8 @@ def pack_weights(
     matrix, dtype = constant(values, dtype, 2)
     *batch, depth, columns = matrix.shape
     zeros, kind = zero_points(zero, dtype, (*batch, columns)), "8-bit" if dtype.is_integer else dtype.name
-    if dtype is hx.f16 and tiles.can_take(k, depth):
-        pairs = _in_panels(np.pad(matrix, [*[(0, 0)] * len(batch), (0, -depth % WORDS), (0, 0)]), WORDS, 2)
-        lines = pairs.reshape(*pairs.shape[:-3], -1, WORDS)
-        return Weights(tiles.KIND, depth, columns, 1, k.weights(lines, layout="dense"))
+    if dtype is hx.f16 and tiles.can_take(k, geometry := Geometry(dtype, depth)):
+        return Weights(KIND, depth, columns, 1, tiles.pack_taps(k, matrix[..., None, None, :, :], geometry))
     vectors = _panel_vectors(kind, columns)
     if dtype.is_float:
         return Weights(kind, depth, columns, vectors, k.weights(_lines(_in_panels(matrix, vectors * WORDS))))
@@ -145,8 +144,8 @@ def pack_tensor(
     (depth, columns), (most_depth, most_columns) = b.shape[-2:][order], b.max_shape[-2:][order]
     if precision not in (None, b.dtype) and not (precision is hx.f16 and k.target.hmx):
         raise misuse(f"{b!r}, cannot be multiplied in {precision}", "With --hmx, f32 may be rounded to f16.")
-    if hx.f16 in (b.dtype, precision) and tiles.can_take(k, most_depth):
-        return Weights(tiles.KIND, depth, columns, 1, tiles.pack_right(k, b, is_transposed))
+    if hx.f16 in (b.dtype, precision) and tiles.can_take(k, Geometry(hx.f16, most_depth)):
+        return Weights(KIND, depth, columns, 1, tiles.pack_right(k, b, is_transposed))
     vectors = _panel_vectors(b.dtype.name, most_columns)
     width = vectors * WORDS
     counts, most = (

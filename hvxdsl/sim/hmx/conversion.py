@@ -10,7 +10,7 @@ from hvxdsl.sim.faults import SimulationError
 from hvxdsl.sim.hmx.tiles import SIDE, Array, half_values
 
 _KEPT_BITS = 15
-_LARGEST_HALF = 0x7FFF
+_LARGEST_HALF, _LARGEST_IEEE = 0x7FFF, 65504
 
 
 def undescribed(what: str) -> SimulationError:
@@ -20,6 +20,8 @@ def undescribed(what: str) -> SimulationError:
 def _half_bits(values: Array) -> Array:
     """Rounded to nearest even. Adding the rounded fraction to the exponent's field carries as it should."""
     magnitude = np.abs(values)
+    if magnitude.max() <= _LARGEST_IEEE:
+        return (values + 0.0).astype("<f2").view("<u2")
     exponent = np.frexp(np.maximum(magnitude, 2.0**-14))[1]
     bits = (exponent + 13 << 10) + np.rint(np.ldexp(magnitude, 11 - exponent))
     result: Array = np.minimum(bits, _LARGEST_HALF).astype("<u2") | (values < 0).astype("<u2") << 15

@@ -25,6 +25,8 @@ _WEIGHT_BYTES = {"hf": 2048, "b": 1024, "n": 512}
 _MOST_HALF_TILES, _MOST_BYTE_TILES = 32, 8
 _IEEE_SPECIALS = 1 << 20  # Of USR.
 _RETAIN, _KEEP_NEGATIVES = 1, 2
+# OpenBLAS would share a larger product among threads, which on a busy host takes many times as long.
+_ONE_THREAD_PRODUCTS = 1 << 18
 
 
 class Issue(NamedTuple):
@@ -148,7 +150,9 @@ class MatrixUnit:
             raise undescribed(f"a weight whose Rt is {weight.rt}, when the activation needs {size} bytes,")
         right = tiles.weights(self._operand(thread, weight.rs, size, _VECTOR_BYTES), kind)
         for block, sums in enumerate(self._sums(is_float)[:blocks]):
-            sums += left @ right[block * depth :][:depth]
+            own, step = right[block * depth :][:depth], _ONE_THREAD_PRODUCTS // sums.size
+            for first in range(0, depth, step):
+                sums += left[:, first : first + step] @ own[first : first + step]
         chip = thread.timing.chip
         each = chip.hmx_f16 * blocks if is_float else chip.hmx_u8_deep if blocks > 1 else chip.hmx_u8
         return float(each * -(-depth // SIDE))

@@ -1,46 +1,41 @@
-"""Turning rows into the matrix unit's f16 tiles. Each vector holds 32 columns of two rows in turn."""
+"""The right operand as tiles: constants while building, and tensors on the DSP."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 import hvxdsl as hx
+from hvxdsl.ops.hmx.blocking import fits
+from hvxdsl.ops.hmx.geometry import DEFAULT_VTCM, FIRST_ARCH, SIDE, VECTORS, Geometry
+from hvxdsl.ops.hmx.overflow import Watch, watching
 from hvxdsl.ops.sharing import common_scratch, jobs, prefetch
 from hvxdsl.ops.transpose import transpose
 from hvxdsl.ops.views import Size, ceil_div, round_up, unravel
 
-KIND = "HMX"
-SIDE, PAIRS, TILE_BYTES = 32, 16, 2048
-# Each thread keeps a row of tiles in VTCM.
-MOST_DEPTH = 8192
-_FIRST_ARCH = 73
-_MAGNITUDE, _LARGEST = 0x7FFF, 0x7BFF
+
+def has_unit(k: hx.Builder) -> bool:
+    return k.target.hmx and k.target.arch >= FIRST_ARCH
 
 
-def can_take(k: hx.Builder, depth: int) -> bool:
-    return k.target.hmx and k.target.arch >= _FIRST_ARCH and depth <= MOST_DEPTH
+def can_take(k: hx.Builder, geometry: Geometry) -> bool:
+    return has_unit(k) and fits(geometry, DEFAULT_VTCM)
 
 
-class Watch:
-    """The largest magnitude so far. The unit takes infinity and NaN for numbers, so none may pass."""
-
-    def __init__(self, k: hx.Builder) -> None:
-        self.peak = k.var(hx.i16, 0)
-
-    def __call__(self, halves: hx.Vector) -> hx.Vector:
-        self.peak.set(hx.maximum(self.peak, halves.bitcast(hx.i16) & _MAGNITUDE))
-        return halves
-
-
-@contextmanager
-def watching(k: hx.Builder) -> Iterator[Watch]:
-    watch = Watch(k)
-    yield watch
-    with k.when(hx.any(watch.peak > _LARGEST)):
-        k.report_overflow()
+def pack_taps(k: hx.Builder, taps: NDArray[Any], geometry: Geometry) -> hx.Tensor:
+    """From [..., tap down, tap across, channel, column] to [..., column of tiles, depth, 32]."""
+    batch, columns, together = taps.shape[:-4], taps.shape[-1], geometry.together
+    segments = taps.reshape(*batch, geometry.segments, -1, columns)
+    whole = np.pad(
+        segments, [*[(0, 0)] * (len(batch) + 1), *((0, -each % SIDE) for each in segments.shape[-2:])]
+    )
+    split = whole.reshape(*batch, -1, together, ceil_div(columns, SIDE), SIDE)
+    panels = np.moveaxis(split, (-2, -4, -1, -3), (-4, -3, -2, -1))
+    return k.weights(panels.reshape(*panels.shape[:-3], -1, SIDE), layout="dense")
 
 
 def row_pair(k: hx.Builder, even: hx.Tensor, odd: hx.Tensor, column: Size, count: int) -> Iterable[Any]:
@@ -70,7 +65,7 @@ def pack_right(k: hx.Builder, b: hx.Tensor, is_transposed: bool) -> hx.Tensor:
                 _pack_columns(k, target, source, first, watch)
             else:
                 prefetch(k, source, 0, depth, first, SIDE)
-                for pair in k.range(ceil_div(depth, SIDE) * PAIRS, peel=False):
+                for pair in k.range(ceil_div(depth, SIDE) * VECTORS, peel=False):
                     # The lines that fill the last tile meet zeros, so any will do.
                     even, odd = (source.at(hx.minimum(2 * pair + each, depth - 1)) for each in (0, 1))
                     (vector,) = row_pair(k, even, odd, first, 1)

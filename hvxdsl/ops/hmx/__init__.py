@@ -1,0 +1,1 @@
+"""Operators on the matrix unit. See docs/hmx.md."""
