@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import linecache
 import os
@@ -68,7 +69,7 @@ def _user_frames(through_routines: bool) -> list[FrameType]:
         elif file.startswith(_COMMANDS) and traced is None:
             # Its callers are click's.
             break
-        elif not file.startswith(_PACKAGE):
+        elif not file.startswith(_PACKAGE) and file != contextlib.__file__:
             (shipped if frame.f_globals.get("__name__", "").startswith(_SHIPPED) else own).append(frame)
         elif file.startswith(_KERNELS):
             shipped.append(frame)

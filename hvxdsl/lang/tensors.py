@@ -43,7 +43,7 @@ class Storage:
 
     def note_store(self, subject: str) -> None:
         if not self.buffer.writable:
-            noun = {"input": "an input", "table": "a table"}.get(self.role, self.role)
+            noun = {"input": "an input", "table": "a table", "weights": "constant"}.get(self.role, self.role)
             raise mistake(f"{subject} is {noun}, so is read-only", "Write to a k.output or a k.scratch.")
         self.is_written = True
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import hvxdsl as hx
 from hvxdsl.ops.partition import Part, even_size
 from hvxdsl.ops.permutes import Index, ceil_div
+from hvxdsl.ops.sharing import LONGEST_FETCH, REQUEST_BYTES
 
 LINE = 128
-# The manual advises against longer requests. One runs while three wait, and a fifth drops the oldest.
-REQUEST_BYTES, QUEUE = 8192, 4
-_LONGEST = 0xFFFF  # A request's width or stride.
+QUEUE = 4  # One request runs while three wait.
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Region:
     def _request_shape(self, most_bytes: int) -> tuple[int, int]:
         size = self.matrix.dtype.size
         columns = even_size(self.columns.most, most_bytes // size)
-        is_near = self.matrix.strides[0] * size <= _LONGEST
+        is_near = self.matrix.strides[0] * size <= LONGEST_FETCH
         return even_size(self.rows.most, most_bytes // max(columns * size, LINE) if is_near else 1), columns
 
     def requests(self, most_bytes: int = REQUEST_BYTES) -> int:
@@ -72,7 +71,9 @@ class Lookahead:
     ) -> None:
         self._k, self._regions, self._either = k, regions, either
         sizes = (REQUEST_BYTES, 2 * REQUEST_BYTES, 4 * REQUEST_BYTES)
-        self._size = next((size for size in sizes if self._requests(size) <= turns * QUEUE), _LONGEST - LINE)
+        self._size = next(
+            (size for size in sizes if self._requests(size) <= turns * QUEUE), LONGEST_FETCH - LINE
+        )
 
     def _requests(self, size: int) -> int:
         chosen = max((region.requests(size) for _, region in self._either), default=0)

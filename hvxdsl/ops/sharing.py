@@ -10,7 +10,7 @@ from hvxdsl.ops.views import Size, ceil_div, is_known
 
 # The manual advises against longer requests. One runs while three wait, and a fifth drops the oldest.
 REQUEST_BYTES = 8192
-_LONGEST_STRIDE = 0xFFFF
+LONGEST_FETCH = 0xFFFF  # A request's width or stride.
 
 
 class Job(NamedTuple):
@@ -56,8 +56,8 @@ def prefetch(k: hx.Builder, matrix: hx.Tensor, row: Size, rows: Size, column: Si
     if is_known(across, 0):
         columns = 1
     elif is_known(columns):
-        columns = min(columns, _LONGEST_STRIDE // matrix.dtype.size)
-    farthest = _LONGEST_STRIDE // matrix.dtype.size
+        columns = min(columns, LONGEST_FETCH // matrix.dtype.size)
+    farthest = LONGEST_FETCH // matrix.dtype.size
     if is_known(rows, 1) or (is_known(down) and not 0 < down <= farthest):
         k.prefetch(matrix, row, column, count=columns)
         return

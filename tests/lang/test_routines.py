@@ -184,3 +184,9 @@ def test_a_warm_damaged_or_crossed_cache_and_several_cores_change_no_byte(tmp_pa
         assert bytes(built(many_routines, opt=0)) != expected
         patch.setattr(build, "compile_routine", None)
         assert bytes(built(many_routines)) == expected
+
+
+def test_an_error_on_entering_a_routine_names_the_call():
+    with pytest.raises(hx.HvxError) as caught:
+        built(lambda k, x, y: endless(k))
+    assert {place.file for place in caught.value.location.chain()} == {__file__}
