@@ -99,8 +99,10 @@ class Convolver:
         phased = spread_scratch(k, dtype, conv.in_channels, capacity + dtype.lanes)
         convolved = spread_scratch(k, dtype, conv.out_channels, capacity)
         split(k, replace(source, tensor=_bits(source.tensor)), _bits(phased), phases, pitch)
-        # Saying no more of the length than its capacity lets other dilations share the routine.
-        total = hx.clip(phases * pitch, 0, capacity)
+        # Memory forgets a value's bounds. Knowing only the capacity, other dilations share the routine.
+        stored = k.scratch(hx.i32, (1,))
+        stored[0] = phases * pitch
+        total = hx.clip(stored[0], 0, capacity)
         row, undilated = Source(phased, Extent(total)), replace(conv, dilation=1)
         convolve_in_blocks(k, method, plan, undilated, row, Sink(convolved), total)
         merge(k, _bits(convolved), replace(sink, tensor=_bits(sink.tensor)), phases, pitch, length)
