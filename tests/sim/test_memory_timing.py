@@ -5,6 +5,8 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
+from benchmarks.phone_loops import POINTS
+from benchmarks.phone_loops import run as run_point
 from tests.sim.guest import fault, load, run
 
 LATENCY, LINE_CYCLES, DMA_BYTES = 406, 128 / 18.5, 26.4
@@ -226,3 +228,8 @@ def test_vtcm_comes_in_several_pages_unless_one_is_asked_for(is_single_page):
         return
     with fault("gather", "a scatter's region .* crosses"):
         run(body, 0, 0)
+
+
+@pytest.mark.parametrize("point", POINTS, ids=[str(number + 1) for number in range(len(POINTS))])
+def test_the_model_is_near_a_phone(point):
+    assert run_point(point)[1] == pytest.approx(point.phone_ms, rel=point.goal)
