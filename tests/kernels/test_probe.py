@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 
 import hvxdsl as hx
@@ -67,3 +69,13 @@ def test_its_standalone_program_passes_here_and_fails_with_other_weights(tmp_pat
         module = unit.machine.load(compile_library(tmp_path / "probe.c", tmp_path / "probe.o", "-O2"))
         unit.run(f"r1 = ##{module.symbol('probe')}; callr r1", start="nop")
         assert unit.guest.log[-1] == verdict
+
+
+def test_rounding_by_a_magic_number_is_compared_with_ieee_and_with_the_model():
+    assert re.search(r"magic number: misses .* \d{3} of 1024 cases, as in the", hvx("verify", "probe").stdout)
+    a = np.array([-3.25, 0.75], "f4")
+    exact, others = np.array([[12583036, 12583040], [-3, 1]], "f4"), {"ieee": a, "qfloat": a}
+    findings = probe_findings(
+        {"a": a, "b": a}, {**others, "magic": exact}, {**others, "magic": exact + a // 4}
+    )
+    assert findings["Rounding by a magic number"] == "works, and differs from the simulator's model in 1"
