@@ -82,7 +82,12 @@ class MatrixUnit:
             thread.state.spend(self._execute(thread, issues[0]))
         else:
             cycles, clock = self._multiply(thread, *issues), thread.state.clock
-            self._free_at = clock.now + cycles, clock.core + cycles
+            # A product that has waited for the last starts within that one's final cycle.
+            now, core = (
+                free if round(free) == time else time
+                for free, time in zip(self._free_at, (clock.now, clock.core), strict=True)
+            )
+            self._free_at = now + cycles, core + cycles
 
     def _wait(self, thread: Thread) -> None:
         clock = thread.state.clock
