@@ -24,8 +24,6 @@ from hvxdsl.fastrpc.transport import (
 from hvxdsl.sim.poison import Poison
 from hvxdsl.skel import abi, context
 
-SIMULATED_CHIP = Capabilities(hvx_contexts=4, vtcm_bytes=8 << 20, arch="v73", simulated=True)
-
 
 class Mapped(NamedTuple):
     """An argument in memory that stays mapped between calls."""
@@ -181,7 +179,7 @@ class SimulatedTransport:
             self.skel.machine.write(self._state_address(), state)
 
     def capabilities(self) -> Capabilities:
-        return SIMULATED_CHIP
+        return Capabilities(self.skel.machine.chip.hvx_contexts, 8 << 20, "v73", simulated=True)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -28,6 +28,7 @@ MODULES = (
     "hvxdsl.fastrpc",
     "hvxdsl.verification",
     "hvxdsl.profile",
+    "hvxdsl.calibration",
     "hvxdsl.kernels",
     "hvxdsl.kernels.host",
 )

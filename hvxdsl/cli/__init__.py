@@ -26,6 +26,7 @@ _SUMMARIES = {
     "verify": "Run a kernel between guards and compare it with its reference.",
     "profile": "Show where the modelled cycles go, loop by loop.",
     "tune": "Search a kernel's declared choices for the fewest modelled cycles.",
+    "calibrate": "Fit the cycle model's constants to a device.",
     "asm": "Assemble a file.",
     "dis": "Disassemble a file into text that assembles again.",
     "diff": "Compare our bytes with the reference assembler's.",

@@ -24,9 +24,7 @@ from hvxdsl.verification import generate_inputs
     "--function", metavar="NAME", help="Call this C function of any .so or .o, on the arrays in order."
 )
 @foreign.call_options
-@click.option(
-    "--cache", is_flag=True, help="Count the bytes that miss a 512 KiB cache. This runs more slowly."
-)
+@click.option("--cache", is_flag=True, help="Also count the bytes that miss L2.")
 @click.option("--method", metavar="NAME", help="Which to call, if LIB.so has several.")
 @click.option("--html", metavar="PAGE.html", help="Also write a page with the packets laid out by pipe.")
 @click.option(

@@ -20,7 +20,7 @@ from hvxdsl.skel.semaphores import Semaphores
 SERVICES = MULTIPLY_F16, MULTIPLY_U8, OVERFLOW = "multiply_f16", "multiply_u8", "overflow"
 TILE_BYTES, BYTE_WEIGHT_BYTES = 2048, 1024
 
-_POWER_HVX, _POWER_HMX = 2, 13
+POWER_HVX, POWER_HMX = 2, 13
 _HVX_128_BYTES = 1
 _DEEPEST_BYTES = 32 * TILE_BYTES
 # An operand that crossed a multiple of this faulted on a phone.
@@ -46,7 +46,7 @@ class MatrixUnit:
     def power_up(self, base: Scalar, refused: Label) -> None:
         """Without this vote, the first HMX instruction hangs the DSP until the phone restarts."""
         code = self._code
-        for request in (_POWER_HVX, _POWER_HMX):
+        for request in (POWER_HVX, POWER_HMX):
             emit_request(code, self._imports, base, {0: request, 8: 1})
         self._jump_unless_zero(refused)
 

@@ -17,8 +17,8 @@ from hvxdsl.skel.semaphores import Semaphores
 _THREAD_ID, _FAILED, _SHARE, _CONTEXT, _EXIT_STATUS, _ATTRIBUTES = range(
     semaphores.BYTES, semaphores.BYTES + 24, 4
 )
-_PRIORITY, _STACK = 18, 28
-_ATTRIBUTE_WORDS = {0: int.from_bytes(b"hvx\0", "little"), 20: 0xFFFEFF00, 24: context.STACK_BYTES}
+PRIORITY, STACK = 18, 28
+ATTRIBUTE_WORDS = {0: int.from_bytes(b"hvx\0", "little"), 20: 0xFFFEFF00, 24: context.STACK_BYTES}
 _RPC_THREAD_PRIORITY = 192
 
 
@@ -42,10 +42,10 @@ class Pool:
             self._signals.create(base, worker, 0)
             code.packet(scalar.R_add_RI(R[3], base, worker))
             code.packet(scalar.R_add_RI(R[1], R[3], _ATTRIBUTES), scalar.memw_RII(R[3], _SHARE, share))
-            for offset, word in _ATTRIBUTE_WORDS.items():
+            for offset, word in ATTRIBUTE_WORDS.items():
                 code.packet(scalar.memw_RII(R[1], offset, word))
             code.packet(scalar.R_add_RI(R[0], base, self._layout.stacks + (share - 1) * context.STACK_BYTES))
-            code.packet(scalar.memw_RIR(R[1], _STACK, R[0]), scalar.memh_RIR(R[1], _PRIORITY, spare))
+            code.packet(scalar.memw_RIR(R[1], STACK, R[0]), scalar.memh_RIR(R[1], PRIORITY, spare))
             code.packet(scalar.R_add_RI(R[0], R[3], _THREAD_ID), scalar.memw_RIR(R[3], _CONTEXT, base))
             code.packet(scalar.R_add_pc_I(R[2], self._worker))
             self._imports.call("qurt_thread_create")

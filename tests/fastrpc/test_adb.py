@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import hvxdsl as hx
 from hvxdsl.fastrpc import native
+from hvxdsl.sim import Chip
 from tests.cli.running import hvx, refusal
 from tests.oracles import tool
 from tests.skel.bodies import doubling, ramp, twice
@@ -175,3 +176,8 @@ def test_a_failed_open_shows_what_logcat_says(phone):
     (phone / "before").write_text(f'case "$*" in push*.so) exit 0 ;; logcat*) printf "{log}"; exit 0 ;; esac')
     printed = hvx(*RUN, "adb", status=1).stderr
     assert "undefined symbol frob" in printed and "wifi" not in printed
+
+
+def test_a_calibration_finds_the_stand_ins_chip(phone):
+    hvx("calibrate", "--device", "adb", "--rounds", 1)
+    assert Chip.load("chip.ini") == Chip.load()

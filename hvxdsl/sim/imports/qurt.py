@@ -24,8 +24,8 @@ _OK, _FATAL, _NO_THREAD = 0, -1, 30
 _WAIT_FOR_ALL = 1
 # One for each HVX context, which is what a pool of workers wants to know.
 _HARDWARE_THREADS = 4
-# Four contexts of 128 bytes, and none of 64.
-_HVX_UNITS = 4 << 8
+# The second byte counts contexts of 128 bytes, and the first those of 64.
+_UNITS_SHIFT = 8
 _HVX_MODE_128 = 1
 _MOST_THREADS = 256
 
@@ -302,7 +302,7 @@ class Qurt:
             "qurt_hvx_reserve": lambda call: min(call.u32() or _HARDWARE_THREADS, _HARDWARE_THREADS),
             "qurt_hvx_get_mode": lambda call: _HVX_MODE_128,
             "qurt_sysenv_get_max_hw_threads": _report_hardware_threads,
-            "qurt_hvx_get_units": lambda call: _HVX_UNITS,
+            "qurt_hvx_get_units": lambda call: call.machine.chip.hvx_contexts << _UNITS_SHIFT,
             **self._mutex_imports("qurt_mutex", False),
             **self._mutex_imports("qurt_rmutex", True),
             **self._mutex_imports("qurt_rmutex2", True),

@@ -73,9 +73,9 @@ class Chip:
         """The SM8550 with what a file changes. The file is by default the one that HVXDSL_CHIP names."""
         path = path or os.environ.get("HVXDSL_CHIP")
         if not path:
-            return _default()
+            return sm8550()
         try:
-            return replace(_default(), **{name: value for name, (value, _) in _read(path).items()})
+            return replace(sm8550(), **_read(path))
         except HvxError as error:
             name = os.fspath(path)
             raise (
@@ -98,8 +98,7 @@ def _number(text: str) -> Any:
         return text
 
 
-def _read(path: str | os.PathLike[str]) -> dict[str, tuple[Any, str]]:
-    """Each constant's value and source."""
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     parser = configparser.ConfigParser(inline_comment_prefixes="#", interpolation=None, default_section="")
     layout = "A chip file has lines such as `miss_latency = 406`, under [measured], [manual] or [guessed]."
     try:
@@ -116,14 +115,10 @@ def _read(path: str | os.PathLike[str]) -> dict[str, tuple[Any, str]]:
                 raise HvxError(f"there is no constant {name!r}", hint=f"Try {', '.join(similar or RANGES)}.")
             if name in constants:
                 raise HvxError(f"{name} is given twice")
-            constants[name] = _number(text), section.lower()
+            constants[name] = _number(text)
     return constants
 
 
 @cache
-def _default() -> Chip:
-    return Chip(**{name: value for name, (value, _) in _read(_DEFAULT).items()})
-
-
-def default_sources() -> dict[str, str]:
-    return {name: source for name, (_, source) in _read(_DEFAULT).items()}
+def sm8550() -> Chip:
+    return Chip(**_read(_DEFAULT))
