@@ -247,7 +247,7 @@ class Shim:
 
         operation, token, word, size = struct.unpack("=4I", read(16))
         payload = read(size)
-        rows = struct.iter_unpack("=3IiI", payload if operation == _INVOKE else b"")
+        rows = [*struct.iter_unpack("=3IiI", payload if operation == _INVOKE else b"")]
         buffers = [
             Buffer(read(length) if sent else length, misalign=misalign)
             if descriptor < 0
@@ -267,7 +267,7 @@ class Shim:
             else:
                 status = process.invoke(token, word, buffers)
         client.sendall(struct.pack("=2I", status, token))
-        if status == abi.OK:
-            for buffer in buffers[abi.Scalars.of(word).inputs :]:
-                if isinstance(buffer, Buffer):
-                    client.sendall(buffer.bytes.data)
+        outputs = [*zip(buffers, rows, strict=True)][abi.Scalars.of(word).inputs :]
+        for buffer, (_, _, is_shared, _, _) in outputs:
+            if isinstance(buffer, Buffer) and (status == abi.OK or is_shared):
+                client.sendall(buffer.bytes.data)

@@ -7,7 +7,9 @@ import errno
 import os
 import secrets
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -51,6 +53,24 @@ def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     write_files({path: content})
 
 
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Signals that ask the process to stop take effect at its end."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    stopping = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is not None]
+    handlers = {each: signal.signal(each, lambda number, frame: caught.append(number)) for each in stopping}
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        for number in caught:
+            signal.raise_signal(number)
+
+
 def write_files(contents: Mapping[str | os.PathLike[str], bytes]) -> None:
     """Files that belong together. None is replaced until all are on the disk."""
     staged: dict[str | os.PathLike[str], tuple[Path, Path]] = {}
@@ -72,8 +92,9 @@ def write_files(contents: Mapping[str | os.PathLike[str], bytes]) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        for path in staged:
-            os.replace(*staged[path])
+        with _undisturbed():
+            for path in staged:
+                os.replace(*staged[path])
     except OSError as error:
         raise HvxError(f"cannot write {path}: {error.strerror}") from None
     finally:

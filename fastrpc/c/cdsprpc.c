@@ -1,8 +1,8 @@
 /* A libcdsprpc.so that sends each call to the simulator in `hvx shim`. shim.py is the other end.
  *
  * One connection is one DSP process. A request is four words (operation, handle, scalars or stack
- * size, payload length) and a payload; a reply is two words (status, handle), then for a successful
- * invoke the contents of its outputs. The simulator shares mapped memory with us, so that is never sent. */
+ * size, payload length) and a payload; a reply is two words (status, handle), then an invoke's outputs:
+ * after a failure, only those in shared memory. The simulator shares mapped memory with us, so that is never sent. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <limits.h>
@@ -200,8 +200,9 @@ int remote_handle64_invoke(remote_handle64 handle, uint32_t scalars, remote_arg 
     for (uint32_t i = 0; connected && i < count; i++)
         if (buffers[i].sent) connected = transfer(arguments[i].buf.pv, buffers[i].length, 1);
     int status = connected ? reply(NULL) : NO_CONNECTION;
-    for (uint32_t i = inputs; status == 0 && i < count; i++)
-        if (buffers[i].mapped_fd < 0 && !transfer(arguments[i].buf.pv, buffers[i].length, 0)) status = NO_CONNECTION;
+    for (uint32_t i = inputs; connected && i < count; i++)
+        if (buffers[i].mapped_fd < 0 && (status == 0 || buffers[i].sent))
+            if (!(connected = transfer(arguments[i].buf.pv, buffers[i].length, 0))) status = NO_CONNECTION;
     pthread_mutex_unlock(&call_lock);
     return status;
 }

@@ -13,15 +13,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib import resources
 
-from hvxdsl.elf.formulas import Formula
+from hvxdsl.elf.formulas import Dim, Formula
 from hvxdsl.elf.signature import VECTOR_BYTES, Method, Signature, TensorSpec, Variant
 from hvxdsl.errors import HvxError
 from hvxdsl.skel import abi
+from hvxdsl.skel.context import whole_vectors
 
 # C has no portable half type, so f16 travels as its bits.
 _C_TYPES = {"f32": "float", "f16": "uint16_t"}
 _C_FUNCTIONS = {"//": "hvxdsl_div", "%": "hvxdsl_mod", "minimum": "hvxdsl_min", "maximum": "hvxdsl_max"}
 _TAKEN_NAMES = ("remote_handle", "remote_handle64", "hvxdsl")
+_FAILED = "the call failed: see logcat for the reason"
+_REFUSED = "a pointer is null or misaligned, or a size is too small"
 
 
 def plain_function_name(signature: Signature) -> str:
@@ -81,7 +84,7 @@ def _handle_functions(signature: Signature, call: _Call) -> Iterator[str]:
 
 def _session_functions(signature: Signature, calls: list[_Call]) -> Iterator[str]:
     name, prefix, weights = signature.name, signature.name.upper(), signature.weights
-    workspace = max(variant.workspace_bytes for method in signature.methods for variant in method.variants)
+    workspace = max(call.sizes_offset + whole_vectors(4 * len(call.largest.computed)) for call in calls)
     begin = f"hvxdsl_begin(dsp, {prefix}_URI, 0x{signature.arch}, {workspace})"
     yield _c_text("session.h")
     yield f"/* Opens {signature.file_name}, from a folder on ADSP_LIBRARY_PATH, as unsigned code. */"
@@ -106,6 +109,8 @@ class _Call:
         suffix = "" if is_alone else f"_{method.name}"
         self.function, self.prefix = f"{signature.name}_invoke{suffix}", (signature.name + suffix).upper()
         self.variants, self.largest = method.variants, method.variants[-1]
+        # Computed sizes lie in shared memory, after the workspace: a failed call copies no output back.
+        self.sizes_offset = whole_vectors(max(variant.workspace_bytes for variant in self.variants))
         self.word = abi.Scalars(method.number, *self.largest.counts).word
         self.dims = [f"size_{dim.name}" for dim in self.largest.dims]
         names = [each.name for each in self.largest.tensors]
@@ -176,19 +181,22 @@ class _Call:
 
     def on_a_session(self) -> Iterator[str]:
         largest, count = self.largest, len(self.variants)
+        # A model's inner sizes are of use only in messages.
+        is_model = any(tensor.model for tensor in largest.outputs)
+        shaping = {name for tensor in largest.outputs for name in tensor.computed or ()}
+        reported = [dim for dim in largest.computed if dim.name in shaping or not is_model]
         parameters = [
             ("hvxdsl_session *", "dsp"),
             *[("unsigned ", "capacity")] * (count > 1),
             *(("uint32_t ", name) for name in self.dims),
             *self._tensors(False),
-            *(("uint32_t *", f"size_{dim.name}") for dim in largest.computed),
+            *(("uint32_t *", f"size_{dim.name}") for dim in reported),
         ]
         rows = (
             "{" + ", ".join([*(f"{n}u" for n in each.geometry), *self.dims] or "0") + "}"
             for each in self.variants
         )
-        outside = [f"{name} > {dim.most}u" for name, dim in zip(self.dims, largest.dims, strict=True)]
-        yield "/* Returns 0, or 14 for a null or misaligned pointer, or a size out of bounds. */"
+        yield "/* Returns 0, or 14 for a bad pointer or a size out of bounds; `dsp->error` says which. */"
         yield f"static inline int {self.function}({_listed(parameters)}) {{"
         words = max(len(largest.geometry) + len(self.dims), 1)
         yield f"    const uint32_t geometries[{count}][{words}] = {{{', '.join(rows)}}};"
@@ -197,12 +205,24 @@ class _Call:
         if largest.workspace_bytes:
             yield "    void *workspace = dsp->workspace;"
         if largest.computed:
-            yield f"    uint32_t sizes[{len(largest.computed)}] = {{0}};"
-        is_bad = " || ".join(["!dsp->is_open", f"capacity >= {count}", *outside])
-        yield f"    if ({is_bad}) return {abi.BAD_PARAMETER};"
+            yield "    uint32_t *sizes;"
+        refusals = {"!dsp->is_open": "the library is not open", f"capacity >= {count}": "no such capacity"}
+        for name, dim in zip(self.dims, largest.dims, strict=True):
+            refusals[f"{name} > {dim.most}u"] = _range_of(dim)
+        for condition, reason in refusals.items():
+            yield f"    if ({condition}) return dsp->error = {_literal(reason)}, {abi.BAD_PARAMETER};"
+        if largest.computed:
+            yield f"    sizes = (uint32_t *)dsp->workspace + {self.sizes_offset // 4};"
+            yield f"    memset(sizes, 0, {4 * len(largest.computed)});"
         yield from self._invoke("dsp->handle", "geometries[capacity]")
+        yield f"    dsp->error = !status ? NULL : status != {abi.BAD_PARAMETER} ? {_literal(_FAILED)}"
         for index, dim in enumerate(largest.computed):
-            yield f"    if (size_{dim.name}) *size_{dim.name} = sizes[{index}];"
+            for number, failure in enumerate(dim.failures, 1):
+                yield f"        : sizes[{index}] == {number} ? {_literal(failure)}"
+            yield f"        : sizes[{index}] > {dim.most}u ? {_literal(_range_of(dim))}"
+        yield f"        : {_literal(_REFUSED)};"
+        for dim in reported:
+            yield f"    if (size_{dim.name}) *size_{dim.name} = sizes[{largest.computed.index(dim)}];"
         yield "    return status;\n}\n"
 
     def _invoke(self, handle: str, geometry: str) -> Iterator[str]:
@@ -217,6 +237,18 @@ class _Call:
         for index, pointer in enumerate([geometry, *pointers[1:]]):
             yield f"    hvxdsl_pass(&arguments[{index}], {pointer}, lengths[capacity][{index}]);"
         yield f"    const int status = remote_handle64_invoke({handle}, {self.prefix}_SCALARS, arguments);"
+
+
+def _range_of(dim: Dim) -> str:
+    return f"{dim.label or dim.name} must be {dim.least}..{dim.most}"
+
+
+def _literal(text: str) -> str:
+    """In octal, a character cannot end the string, form a trigraph or run into the next."""
+    plain = (
+        chr(each) if 32 <= each < 127 and each not in b'"\\?' else f"\\{each:03o}" for each in text.encode()
+    )
+    return f'"{"".join(plain)}"'
 
 
 def _stride(tensor: TensorSpec) -> Formula:

@@ -12,7 +12,7 @@ int rpcmem_to_fd(void *memory);
 }
 #endif
 
-/* An open library, with its own state. After a failed open, `error` says why, and nothing is left to close. */
+/* An open library, with its own state. `error` says why an open or a call failed. A failed open leaves nothing to close. */
 typedef struct {
     remote_handle64 handle;
     unsigned char *weights;
