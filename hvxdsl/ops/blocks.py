@@ -265,7 +265,7 @@ class Rows:
                 columns if rows > 1 or is_known(matrix.strides[1], 0) else REQUEST_BYTES // tensor.dtype.size
             )
             for offset in range(0, columns, each):
-                count = hx.minimum(self._width - left - offset, each)
+                count = hx.clip(self._width - left - offset, 1, each)
                 prefetch(self._k, matrix, top, rows, left + offset, count)
 
     def _step(self, lanes: int) -> int:

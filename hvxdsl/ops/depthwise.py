@@ -1,4 +1,4 @@
-"""Convolution of each channel by itself, with channels in the lanes and the taps in registers."""
+"""Convolution of each channel by itself, with channels in the lanes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from hvxdsl.ops.sharing import jobs, maybe_range, prefetch
 from hvxdsl.ops.views import Frame, Size, ceil_div, is_known, unravel
 
 _PIXELS = 64
+# Up to this many taps stay in registers. Beyond it, the sums of a tile of pixels do, and the taps pass them.
+_MOST_HELD_TAPS, _TILE_PIXELS = 25, 6
+_MOST_UNROLLED_TAPS = 11
 
 
 class _Place(NamedTuple):
@@ -47,14 +50,15 @@ class Depthwise:
         self._y, self._epilogue = frame.view(y), epilogue
         self._operands = [frame.view(each) if isinstance(each, hx.Tensor) else each for each in operands]
         self._pixels = pixels = min(y.max_shape[2], _PIXELS)
+        row = self._row if self._down.taps * self._across.taps <= _MOST_HELD_TAPS else self._row_in_tiles
         is_cut = pixels < y.max_shape[2]
         counts, most = (
             [each[0], ceil_div(each[2], pixels) if is_cut else 1, each[1]] for each in (y.shape, y.max_shape)
         )
         for job in jobs(k, math.prod(counts), math.prod(most)):
             place, following = (
-                _Place(batch, part * pixels, row)
-                for batch, part, row in (unravel(number, counts, most) for number in job[:2])
+                _Place(batch, part * pixels, top)
+                for batch, part, top in (unravel(number, counts, most) for number in job[:2])
             )
             with k.when(job.is_first):
                 self._fetch(place, taps, 0, self._channels)
@@ -65,9 +69,9 @@ class Depthwise:
             for vector in maybe_range(k, ceil_div(self._channels, lanes)):
                 if not is_short:
                     self._fetch(following, taps[-self._down.stride :], vector * lanes, lanes)
-                self._row(place, hx.minimum(y.shape[2] - place.left, pixels), vector * lanes)
+                row(place, hx.minimum(y.shape[2] - place.left, pixels), vector * lanes)
 
-    def _input_row(self, place: _Place, tap: int) -> tuple[hx.Tensor, Any]:
+    def _input_row(self, place: _Place, tap: Size) -> tuple[hx.Tensor, Any]:
         """The nearest row of the image to the one that a tap reads, and whether it is that one."""
         row, height = (
             self._origin[0] + place.row * self._down.stride + tap * self._down.dilation,
@@ -84,26 +88,30 @@ class Depthwise:
             if not all(is_known(stride, 0) for stride in each.strides[:3]):
                 prefetch(self._k, each.at(place.batch, place.row), place.left, self._pixels, channel, count)
 
-    def _row(self, place: _Place, count: Size, channel: Size) -> None:
-        x, lanes, across = self._x, self._lanes, self._across
-        # Seen as one row, a line of the image gives zeros to the taps that leave it at either side.
+    def _line(self, place: _Place, tap: Size, channel: Size) -> tuple[hx.Tensor, hx.Tensor]:
+        """What a row of taps reads, and their weights.
+
+        Seen as one row, a line of the image gives zeros to the taps that leave it at either side.
+        """
+        x, lanes = self._x, self._lanes
         used = lanes if self._channels % lanes == 0 else hx.minimum(self._channels - channel, lanes)
-        span, taps = (x.shape[2] - 1) * x.strides[2] + used, []
-        for i in range(self._down.taps):
-            line, is_inside = self._input_row(place, i)
-            weights = self._weights.padded().at(hx.where(is_inside, i, self._down.taps))
-            for j in range(across.taps):
-                weight = weights.vector[j, channel]
-                taps.append(
-                    _Tap(line.view((span,), offset=channel), self._origin[1] + j * across.dilation, weight)
-                )
+        line, is_inside = self._input_row(place, tap)
+        weights = self._weights.padded().at(hx.where(is_inside, tap, self._down.taps))
+        return line.view(((x.shape[2] - 1) * x.strides[2] + used,), offset=channel), weights
+
+    def _row(self, place: _Place, count: Size, channel: Size) -> None:
+        taps = [
+            _Tap(line, self._origin[1] + j * self._across.dilation, weights.vector[j, channel])
+            for line, weights in (self._line(place, i, channel) for i in range(self._down.taps))
+            for j in range(self._across.taps)
+        ]
         # Only the ends are likely to need masks, and together they fill each other's gaps.
         self._outputs(place, taps, [place.left, place.left + count - 1], channel)
         for offset in self._k.range(1, count - 1):
             self._outputs(place, taps, [place.left + offset], channel)
 
     def _outputs(self, place: _Place, taps: Sequence[_Tap], columns: Sequence[Size], channel: Size) -> None:
-        k, lanes, results = self._k, self._lanes, []
+        lanes, results = self._lanes, []
         multiply = operator.mul if lanes == WORDS else hx.widening_multiply
         for column in columns:
             places = [(each, column * self._across.stride + each.shift) for each in taps]
@@ -116,18 +124,46 @@ class Depthwise:
                     for each, place in inside
                 ]
             )
-            rows = [
-                each.at(place.batch, place.row, column) if isinstance(each, hx.Tensor) else each
-                for each in self._operands
-            ]
-            loaded = [elements.load(k, each, channel, lanes, WORDS) for each in rows]
-            totals = [total] if lanes == WORDS else hx.interleave(*total)
-            results.append([self._epilogue(*each) for each in zip(totals, *loaded, strict=True)])
+            results.append(self._finished(place, column, channel, [total] if lanes == WORDS else total))
         # The two ends may be one pixel, and an operand may be the target.
         for column, values in zip(columns, results, strict=True):
-            elements.store(
-                k, self._y.at(place.batch, place.row, column), channel, values, WORDS, self._channels
-            )
+            self._store(place, column, channel, values)
+
+    def _row_in_tiles(self, place: _Place, count: Size, channel: Size) -> None:
+        k, across, parts = self._k, self._across, self._lanes // WORDS
+        pixels, dtype = min(_TILE_PIXELS // parts, self._pixels), elements.wide_type(self._x.dtype)
+        loop = range if across.taps <= _MOST_UNROLLED_TAPS else functools.partial(k.range, peel=False)
+        for first in k.range(0, count, pixels, peel=False):
+            sums = [[k.var(dtype, 0) for _ in range(parts)] for _ in range(pixels)]
+            start = (place.left + first) * across.stride + self._origin[1]
+            for i in maybe_range(k, self._down.taps):
+                line, weights = self._line(place, i, channel)
+                for j in loop(across.taps):
+                    weight = weights.vector[j, channel]
+                    for pixel, totals in enumerate(sums):
+                        at = start + pixel * across.stride + j * across.dilation
+                        value = line.window(at * self._x.strides[2])
+                        terms = [value * weight] if parts == 1 else hx.widening_multiply(value, weight)
+                        for total, term in zip(totals, terms, strict=True):
+                            total += term
+            for pixel, totals in enumerate(sums):
+                with k.when(first + pixel < count):
+                    column, values = place.left + first + pixel, [each.get() for each in totals]
+                    self._store(place, column, channel, self._finished(place, column, channel, values))
+
+    def _finished(self, place: _Place, column: Size, channel: Size, sums: Sequence[hx.Vector]) -> list[Any]:
+        """Two sums hold the even and the odd channels."""
+        rows = [
+            each.at(place.batch, place.row, column) if isinstance(each, hx.Tensor) else each
+            for each in self._operands
+        ]
+        loaded = [elements.load(self._k, each, channel, self._lanes, WORDS) for each in rows]
+        totals = sums if self._lanes == WORDS else hx.interleave(*sums)
+        return [self._epilogue(*each) for each in zip(totals, *loaded, strict=True)]
+
+    def _store(self, place: _Place, column: Size, channel: Size, values: Sequence[Any]) -> None:
+        target = self._y.at(place.batch, place.row, column)
+        elements.store(self._k, target, channel, values, WORDS, self._channels)
 
 
 def _sum(terms: Sequence[Any]) -> Any:
