@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hvxdsl.graph import nodes, patterns
+from hvxdsl.graph import nodes, patterns, ranges
 from hvxdsl.graph.arithmetic import FUNCTIONS, SCALAR_ONLY, held_as
 from hvxdsl.graph.nodes import BOOL, FLOAT, HALF, INT, Type, UnsupportedError
 from hvxdsl.graph.sizes import Shape, most, same
@@ -55,7 +55,7 @@ def apply(g: Graph, function: str, operands: Sequence[Any], dtype: Type | None) 
         for axis, size in enumerate(shape)
     )
     views = [each.broadcast(inner) for each in views]
-    for attempt in (_folded, _simplified, patterns.recognise):
+    for attempt in (_folded, _simplified, ranges.tabulated, patterns.recognise):
         if (result := attempt(g, function, views, dtype)) is not None:
             return result.broadcast(shape)
     kind = FUNCTIONS[function].kind
@@ -144,12 +144,22 @@ def _simplified(g: Graph, function: str, views: list[View], dtype: Type) -> View
     return result if result is not None and result.dtype == dtype else None
 
 
+def follows_product(x: View, depth: int = 0) -> bool:
+    """Whether it is a matrix product, or a short chain that could be one's epilogue."""
+    is_inside = (
+        x.function is not None
+        and depth < 6
+        and any(follows_product(each, depth + 1) for each in x.node.inputs)
+    )
+    return x.is_whole and (is_inside or isinstance(x.node.operation, nodes.MatMul))
+
+
 def _principal(views: Sequence[View]) -> View:
     """The operand that it would cost most to transpose."""
 
-    def weight(view: View) -> tuple[bool, int, int]:
-        operation = view.node.operation
-        return not isinstance(operation, nodes.Constant), most(view.compact().count), view.node.depth
+    def weight(view: View) -> tuple[bool, int, bool, int]:
+        is_computed = not isinstance(view.node.operation, nodes.Constant)
+        return is_computed, most(view.compact().count), follows_product(view), view.node.depth
 
     return max(views, key=weight)
 

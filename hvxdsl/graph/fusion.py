@@ -92,6 +92,8 @@ def _literal(x: View) -> tuple[float] | None:
 
 
 Item = Node | Symbol | Check
+# Each reader of a node, and its view. The reader is None for an output, a size or a check.
+Uses = Mapping[Node, Sequence[tuple[Node | None, View]]]
 
 
 def _needs(g: Graph, item: Item | View) -> Iterator[Item]:
@@ -198,6 +200,26 @@ def _takes(step: Step, node: Node, is_scalar: bool) -> bool:
     return not is_scalar and _cost(longer.chain) <= _MOST_COST and len(longer.operands) <= _MOST_OPERANDS
 
 
+def _claim_epilogue(g: Graph, own: Step, uses: Uses, steps: dict[Node, Step]) -> None:
+    """A chain that joins several anchors is the epilogue of one. Each other takes what it can do by itself.
+
+    Then it waits as one tensor, and not as its result and each of those operands.
+    """
+    reader = None if own.chain else _only_reader(g, own.result, uses[own.result], steps)
+    if reader is None or reader.is_scalar:
+        return
+    taken, best = [own.result], 1
+    for node in reader.chain:
+        inner = {x.node for x in node.inputs if x.node in reader.nodes or x.node is own.anchor}
+        if inner and inner.issubset(taken):
+            taken.append(node)
+            if all(user in taken for each in taken[:-1] for user, _ in uses[each]):
+                best = len(taken)
+    own.chain = taken[1:best]
+    reader.chain = [node for node in reader.chain if node not in own.chain]
+    steps.update(dict.fromkeys(own.chain, own))
+
+
 def plan(g: Graph, outputs: Sequence[View]) -> list[Step | Symbol | Check]:
     order = _ordered(g, outputs)
     live = [each for each in order if isinstance(each, Node)]
@@ -218,6 +240,9 @@ def plan(g: Graph, outputs: Sequence[View]) -> list[Step | Symbol | Check]:
             step.chain.insert(0, node)
         else:
             step.anchor = node
+    for node in live:
+        if isinstance(node.operation, _TAKE_EPILOGUES):
+            _claim_epilogue(g, steps[node], uses, steps)
     return [
         steps[each] if isinstance(each, Node) else each
         for each in order

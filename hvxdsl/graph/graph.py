@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hvxdsl.graph import elementwise, nodes, sizes
+from hvxdsl.graph import elementwise, nodes, ranges, sizes
 from hvxdsl.graph.nodes import FLOAT, INT, LANES, Array, Node, Operation, Type, UnsupportedError
 from hvxdsl.graph.sizes import Polynomial, Shape, Size, Symbol, at_most, most, product, spell
 from hvxdsl.graph.views import View
@@ -233,6 +233,8 @@ class Graph:
         if index.dtype.kind not in "iu":
             raise UnsupportedError(f"has indices of {index.dtype}")
         index = self.cast(index, INT)
+        if ranges.is_within(index, 0, size - 1):
+            return index
         self.require((index >= -size) & (index < size), f"has an index outside an axis of size {size}")
         return self.clip(self.where(index < 0, index + size, index), 0, size - 1)
 

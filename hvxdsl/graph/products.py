@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from hvxdsl.graph import integers, nodes, patterns
-from hvxdsl.graph.elementwise import INFINITE, LARGEST, tamed
+from hvxdsl.graph.elementwise import INFINITE, LARGEST, follows_product, tamed
 from hvxdsl.graph.graph import Graph
-from hvxdsl.graph.nodes import BOOL, UnsupportedError
+from hvxdsl.graph.nodes import BOOL, FLOAT, UnsupportedError
 from hvxdsl.graph.sizes import Shape, product, spell
 from hvxdsl.graph.views import View
+
+_MOST_MASKS = 3
+# A score that is replaced by this or less is taken to have no weight beside any that is not.
+_HIDDEN = -1e4
 
 
 def matmul(g: Graph, a: View, b: View) -> View:
@@ -126,26 +130,17 @@ def _attention(g: Graph, weights: View, values: View) -> View | None:
         return None if attended is None else g.where(choice[0].slice(-1, 0, 1), 0.0, attended)
     if (scores := _scores(weights)) is None:
         return None
-    masks: list[View] = []
-    while (found := _scaled_product(scores)) is None:
-        pair, choice = patterns.operands(scores, "add"), patterns.operands(scores, "where")
-        if len(masks) > 3 or not (pair or choice):
-            return None
-        scores, mask = sorted(pair or choice[1:], key=lambda each: not _has_product(each))
-        if choice:
-            if not isinstance(mask.uniform, float) or mask.uniform > -LARGEST or masks:
-                return None
-            mask = g.where(choice[0], *((0.0, mask) if choice[1] == scores else (mask, 0.0)))
-        masks.append(mask)
-    scale, queries, keys = found
+    if (found := _masked_product(g, scores)) is None:
+        return None
+    (scale, queries, keys), mask = found
     operands = []
     for each in (queries, keys):
         factor, rest = patterns.factors(each)
         scale, each = (scale * factor, rest[0]) if len(rest) == 1 else (scale, each)
         operands.append(_matrices(g, each))
     operands.append(_matrices(g, values))
-    if masks:
-        operands.append(g.rows(tamed(g, sum(masks[1:], masks[0]))).compact())
+    if mask.uniform != 0:
+        operands.append(g.rows(tamed(g, mask)).compact())
     # With the heads inside the rows, joining them again is a view.
     rank = weights.rank
     order = [*range(rank - 3), rank - 2, rank - 3, rank - 1] if rank > 2 else [0, 1]
@@ -154,13 +149,24 @@ def _attention(g: Graph, weights: View, values: View) -> View | None:
     return made.pick(order)
 
 
-def _has_product(x: View, depth: int = 0) -> bool:
-    is_inside = (
-        x.function is not None
-        and depth < 6
-        and any(_has_product(each, depth + 1) for each in x.node.inputs if each.is_whole)
-    )
-    return x.is_whole and (is_inside or isinstance(x.node.operation, nodes.MatMul))
+def _masked_product(g: Graph, x: View, depth: int = 0) -> tuple[tuple[float, View, View], View] | None:
+    """What `_scaled_product` gives, and one mask whose addition does all that comes after that."""
+    if (found := _scaled_product(x)) is not None:
+        return found, g.constant(0, x.dtype)
+    pair, choice = patterns.operands(x, "add"), patterns.operands(x, "where")
+    if depth > _MOST_MASKS or not (pair or choice):
+        return None
+    scores, other = sorted(pair or choice[1:], key=lambda each: not follows_product(each))
+    if (inner := _masked_product(g, scores, depth + 1)) is None:
+        return None
+    found, mask = inner
+    if pair:
+        return found, mask + other
+    # A fill must be so large that it absorbs the score, which matters in a row that is hidden whole.
+    if not isinstance(fill := other.uniform, float) or fill > (-LARGEST if depth else _HIDDEN):
+        return None
+    hidden = g.constant(min(fill, -LARGEST), FLOAT)
+    return found, g.where(choice[0], *((mask, hidden) if choice[1] == scores else (hidden, mask)))
 
 
 def _scaled_product(x: View) -> tuple[float, View, View] | None:

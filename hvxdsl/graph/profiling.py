@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import html
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -16,20 +15,19 @@ import hvxdsl as hx
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import Fixed, Op, form_named
 from hvxdsl.fastrpc import load
-from hvxdsl.graph import nodes, report, sizes
+from hvxdsl.graph import report, sizes
+from hvxdsl.graph.costs import bounds_of, multiply_adds
 from hvxdsl.graph.driver import Plan
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.memory import Memory
-from hvxdsl.graph.nodes import LANES, Array
-from hvxdsl.graph.sizes import Size, Symbol, product
+from hvxdsl.graph.nodes import Array
+from hvxdsl.graph.sizes import Symbol
+from hvxdsl.graph.storage import Storage
 from hvxdsl.skel import Options
 
 if TYPE_CHECKING:
     from hvxdsl.graph.verification import Waiting
 
-# A thread issues one f32 vector multiply in each packet, which takes two cycles.
-MULTIPLY_ADDS_A_CYCLE = LANES // 2
-_PACKET_CYCLES = 2
 _UPCYCLELO = 14
 _TIMES, _SIZES = "hvx_times", "hvx_sizes"
 _MOST_SHOWN = 25
@@ -44,6 +42,7 @@ class Row:
     shape: list[int]
     cycles: int
     bound: int
+    bound_by: str
     multiply_adds: int
 
 
@@ -78,13 +77,12 @@ class ModelReport:
         return "\n".join(
             [
                 f"{self.cycles:,} modelled cycles, or {self.core_cycles:,} with free memory",
-                f"{work:,} multiply-adds: {work / self.cycles:.1f} a cycle, "
-                f"of {MULTIPLY_ADDS_A_CYCLE * self.threads} that the threads can do",
+                f"{work:,} multiply-adds: {work / self.cycles:.1f} a cycle",
                 f"\n{heading}kind (steps)",
                 *(self._line(*each) for each in sorted(totals, reverse=True)[:most]),
                 f"\n{heading}the {len(longest)} longest of {len(self.steps)} steps",
                 *(
-                    self._line(row.cycles, row.bound, f"{row.node} {row.shape}: {row.kind}")
+                    self._line(row.cycles, row.bound, f"{row.node} {row.shape}: {row.kind} ({row.bound_by})")
                     for row in longest
                 ),
             ]
@@ -96,33 +94,6 @@ class ModelReport:
     def page(self) -> str:
         head = '<!DOCTYPE html>\n<meta charset="utf-8">\n<title>hvx profile</title>'
         return f"{head}\n<pre>{html.escape(self.text(None))}</pre>\n"
-
-
-def multiply_adds(step: Step) -> Size:
-    if (node := step.anchor) is None:
-        return 0
-    inputs = node.inputs
-    match node.operation:
-        case nodes.MatMul():
-            return product(node.shape) * inputs[0].shape[-1]
-        case nodes.Conv(transposed=transposed):
-            return product((inputs[0].shape if transposed else node.shape)[:-1]) * inputs[1].count
-        case nodes.Attention():
-            queries, keys, values = inputs[:3]
-            return product(node.shape[:-1]) * keys.shape[-2] * (queries.shape[-1] + values.shape[-1])
-        case nodes.Recurrence():
-            return product(inputs[0].shape[:-1]) * inputs[1].count
-    return 0
-
-
-def _vector_cycles(step: Step) -> Size:
-    """For one thread: a packet for each vector that is stored, or that a reduction loads."""
-    counted = (
-        step.anchor.inputs[0].count
-        if step.anchor and isinstance(step.anchor.operation, nodes.Reduce)
-        else product(step.result.shape)
-    )
-    return sizes.ceil_divide(counted, LANES) * _PACKET_CYCLES
 
 
 @hx.function
@@ -141,9 +112,10 @@ def profile_model(
     """It builds the model with a reading of the cycle counter after each step."""
     steps, symbols = plan.steps, [each for each in plan.items if isinstance(each, Symbol)]
     numbers: dict[Step | None, Any] = {step: number for number, step in enumerate((None, *steps))}
+    storages: list[Storage] = []
 
     def observe(memory: Memory, step: Step | None) -> None:
-        k = memory.k
+        k, storages[:] = memory.k, [memory.storage]
         times = memory.once(_TIMES, lambda: k.output(_TIMES, hx.u32, (len(numbers),)))
         _stamp(k, times, numbers[step])
         if symbols and step is steps[-1]:
@@ -159,16 +131,15 @@ def profile_model(
     for index, places in report.homes(plan.imported, steps).items():
         for number in places if index >= 0 else ():
             members[number].append(index)
-    rows = []
+    rows, bounds = [], [*bounds_of(steps, storages[0], options.threads, actual)]
     for number, (step, cycles) in enumerate(zip(steps, np.diff(results[_TIMES]).tolist(), strict=True)):
-        work, vectors = (int(sizes.evaluate(each(step), actual)) for each in (multiply_adds, _vector_cycles))
-        bound = math.ceil((work / MULTIPLY_ADDS_A_CYCLE or vectors) / options.threads)
+        work = int(sizes.evaluate(multiply_adds(step), actual))
         origin, shape = (
             step.nodes[0].origin,
             [int(sizes.evaluate(size, actual)) for size in step.result.shape],
         )
         subject = plan.imported.subject(origin) if origin >= 0 else "an input"
         names = report.anchor_of(step), report.kind_of(step)
-        rows.append(Row(subject, sorted(members[number]), *names, shape, cycles, bound, work))
+        rows.append(Row(subject, sorted(members[number]), *names, shape, cycles, *bounds[number], work))
     assert last.cycles is not None and last.core_cycles is not None
     return ModelReport(last.cycles, last.core_cycles, options.threads, rows)

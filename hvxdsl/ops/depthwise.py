@@ -158,7 +158,7 @@ class Depthwise:
             for each in self._operands
         ]
         loaded = [elements.load(self._k, each, channel, self._lanes, WORDS) for each in rows]
-        totals = sums if self._lanes == WORDS else hx.interleave(*sums)
+        totals = sums if self._lanes == WORDS else hx.interleave(sums[0], sums[1])
         return [self._epilogue(*each) for each in zip(totals, *loaded, strict=True)]
 
     def _store(self, place: _Place, column: Size, channel: Size, values: Sequence[Any]) -> None:

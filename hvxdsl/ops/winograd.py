@@ -49,6 +49,12 @@ class Shape:
         return min(self.taps, OUTPUTS) + OUTPUTS - 1
 
     @property
+    def share_of_multiplies(self) -> float:
+        """Against a direct convolution. A short last piece skips the last point."""
+        is_short = self.taps % min(self.taps, OUTPUTS) != 0
+        return (self.points * self.pieces - is_short) / (OUTPUTS * self.taps)
+
+    @property
     def is_possible(self) -> bool:
         """A row of the product runs from one tile's channels into the next's, with no padding between."""
         return self.taps > 1 and (self.pieces == 1 or self.inputs % WORDS == 0)

@@ -83,6 +83,72 @@ def test_rows_that_a_mask_hides_whole_are_zero():
     assert_agrees(model, {"x": m.random(5, 32, scale=0.3), "seen": np.tri(5, k=-1, dtype=bool)})
 
 
+@pytest.mark.parametrize("fill", [-1e4, -3.4e38])
+def test_attention_takes_a_fill_and_a_bias_in_any_layout(fill):
+    m = Model()
+    x, seen = m.input("x", [2, 5, 32]), m.input("seen", [5, 5], bool)
+    bias = m.Transpose(m.Tanh(m.Tanh(m.Tanh(m.input("bias", [5, 5, 2])))), perm=[2, 0, 1])
+    scores = m.MatMul(x, m.Transpose(x, perm=[0, 2, 1]))
+    scores = (
+        m.Where(seen, m.Add(scores, bias), fill) if fill == -1e4 else m.Add(m.Where(seen, scores, fill), bias)
+    )
+    model = m.proto(m.MatMul(m.Softmax(scores), x))
+    assert "attention" in kinds(model)
+    inputs = {
+        "x": m.random(2, 5, 32, scale=0.3),
+        "bias": m.random(5, 5, 2),
+        "seen": np.tri(5, k=-1, dtype=bool),
+    }
+    assert_agrees(model, inputs, threads=1, opt=1)
+
+
+def test_positions_fall_in_the_right_buckets_with_no_checks():
+    m = Model()
+    places = m.Range(0, m.Squeeze(m.Shape(m.input("x", ["n"]))), 1)
+    distance = m.Add(m.Abs(m.Sub(places, m.Unsqueeze(places, [1]))), 8)
+    bucket = m.Cast(
+        m.Mul(m.Div(m.Log(m.Div(m.Cast(distance, to=1), 8.0)), np.float32(np.log(16))), 8.0), to=7
+    )
+    model = m.proto(bucket, m.Gather(m.random(130), places))
+    assert not plan(model, maxima={"n": 130}).imported.graph.checks
+    assert plan(model, maxima={"n": 131}).imported.graph.checks
+    assert_agrees(model, {"x": m.random(130)}, max={"n": 130}, threads=1, opt=1)
+
+
+def test_each_product_of_a_sum_keeps_its_own_epilogue():
+    m = Model()
+    x = m.input("x", [4, 32])
+    terms = [m.Add(m.Relu(m.MatMul(x, m.random(32, 32))), x) for _ in range(3)]
+    model = m.proto(m.Sum(*terms))
+    assert kinds(model) == ["matmul + maximum, add", *["matmul + maximum, add, add"] * 2]
+    assert_agrees(model, {"x": m.random(4, 32)}, threads=1, opt=1)
+
+
+def test_a_short_stft_has_the_references_phases_where_there_is_no_signal():
+    m = Model()
+    model = m.proto(m.STFT(m.input("x", [1, 20, 1]), 5, np.hanning(21)[:-1].astype("f4"), 20))
+    inputs = {"x": np.full((1, 20, 1), -0.03, "f4")}
+    with hx.load(hx.compile(model, threads=1, opt=1)) as dsp:
+        (got,), (expected,) = dsp(**inputs).values(), reference(model, inputs).values()
+    assert abs(np.angle((got @ [1, 1j]) / (expected @ [1, 1j]))).mean() < 0.4
+
+
+def test_a_row_that_ends_inside_its_last_prefetch():
+    m = Model()
+    x = m.input("x", [6144])
+    assert_agrees(m.proto(m.Mul(x, x)), {"x": m.random(6144)}, threads=1, opt=1)
+
+
+@pytest.mark.parametrize(("taps", "stride", "precision"), [((7, 7), 1, "f32"), ((1, 31), 2, "f16")])
+def test_depthwise_filters_too_large_for_the_registers(taps, stride, precision):
+    m = Model()
+    x, pads = m.input("x", [1, 40, 3, "n"]), [each // 2 for each in 2 * taps]
+    y = m.Conv(x, m.random(40, 1, *taps), m.random(40), group=40, pads=pads, strides=[1, stride])
+    calls = [{"x": m.random(1, 40, 3, n)} for n in (1, 139)]
+    options = {"max": {"n": 140}, "precision": precision, "threads": 1}
+    assert_agrees(m.proto(y), *calls, tolerance=2e-5 if precision == "f32" else 2e-3, **options)
+
+
 def test_the_phase_of_a_zero_divisor():
     m = Model()
     model = m.proto(m.Atan(m.Div(m.input("im", [40]), m.input("re", [40]))))

@@ -9,6 +9,7 @@ from hvxdsl.graph.operators import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    spectra,
     windows,
 )
 from hvxdsl.graph.operators.table import OPERATORS

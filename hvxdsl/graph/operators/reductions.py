@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hvxdsl.graph import nodes, products
-from hvxdsl.graph.graph import Graph, known
+from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import BOOL, FLOAT, INT, UnsupportedError
 from hvxdsl.graph.operators.movement import Integers, axes_of
 from hvxdsl.graph.operators.table import operator
@@ -170,32 +170,3 @@ def gemm(
         * alpha
     )
     return y if c is None or beta == 0 else y + c * beta
-
-
-@operator("STFT")
-def stft(
-    g: Graph, x: View, step: View, window: View | None = None, length: View | None = None, onesided: int = 1
-) -> View:
-    if window is None and length is None:
-        raise UnsupportedError("needs a window or a frame length")
-    hop, size = (
-        known(step, "steps").item(),
-        known(g.constant(window.count) if window is not None else length, "frame lengths").item(),
-    )
-    x = x.pick([0, 1, None]) if x.rank == 2 else x
-    g.require_at_least(x.shape[1], size, f"needs at least {size} samples")
-    frames = x.windows(1, (x.shape[1] - size) // hop + 1, hop, size)
-    bins = size // 2 + 1 if onesided else size
-    angles = -2 * np.pi / size * (np.outer(np.arange(size), np.arange(bins)) % size)
-    cosines, sines = np.cos(angles), np.sin(angles)
-    total = None
-    for part, basis in zip(
-        range(2 if x.shape[2] == 2 else 1), ([cosines, sines], [-sines, cosines]), strict=False
-    ):
-        matrix = g.constant(np.hstack(basis), FLOAT)
-        term = products.matmul(
-            g, frames.at(2, part), matrix if window is None else matrix * window.pick([0, None])
-        )
-        total = term if total is None else total + term
-    assert total is not None
-    return g.reshape(total, (*total.shape[:2], 2, bins)).moved(-1, -2)
