@@ -22,6 +22,7 @@ from hvxdsl.compiler.driver import compile_routine
 from hvxdsl.compiler.dump import is_dumping
 from hvxdsl.compiler.ir.canonical import Canonical, canonical
 from hvxdsl.compiler.ir.nodes import Routine, operations
+from hvxdsl.compiler.passes.streams import mark_fed_routines
 from hvxdsl.compiler.registers.frame import MOST_FRAME_BYTES
 from hvxdsl.errors import HvxError
 from hvxdsl.skel import Options
@@ -49,6 +50,7 @@ def build(kernels: Sequence[Routine], options: Options) -> list[Compiled]:
                 survey(callee)
 
     with collector_paused():
+        mark_fed_routines(kernels)
         for kernel in kernels:
             survey(kernel)
         codes = _codes({form.digest: (routine, form) for routine, form in forms.items()}, options)

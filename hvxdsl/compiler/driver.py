@@ -16,9 +16,10 @@ from hvxdsl.compiler.passes.cleanup import remove_dead_code, sink_sources
 from hvxdsl.compiler.passes.control import add_loop_control
 from hvxdsl.compiler.passes.floats import place_conversions
 from hvxdsl.compiler.passes.lower import lower
-from hvxdsl.compiler.passes.nests import collapse_nests
+from hvxdsl.compiler.passes.nests import collapse, worth_collapsing
 from hvxdsl.compiler.passes.peel import peel_loops
 from hvxdsl.compiler.passes.predicate import predicate_branches
+from hvxdsl.compiler.passes.streams import find_streams
 from hvxdsl.compiler.passes.threads import outline_threads
 from hvxdsl.compiler.pipeline.loops import pipeline_loops
 from hvxdsl.compiler.registers.allocate import AllocationError, allocate
@@ -69,8 +70,11 @@ def _split_procedures(routine: Routine, options: Options) -> tuple[list[Procedur
     dump(Pass.FLOATS, nodes)
     procedures, mailbox = outline_threads(nodes, routine.threads)
     for procedure in procedures:
-        if options.opt > 1:
-            collapse_nests(procedure.body)
+        nests = worth_collapsing(procedure.body) if options.opt > 1 else []
+        if options.opt > 0:
+            find_streams(procedure.body, routine, nests)
+        for outer in nests:
+            collapse(outer)
         dump(Pass.THREADS, procedure.body)
     return procedures, mailbox
 

@@ -241,7 +241,10 @@ class Variant:
 
 @dataclass(frozen=True)
 class Loop:
-    """A loop whose first packet is at `offset`. One trip does `iterations` of the source's loop."""
+    """A loop whose first packet is at `offset`. One trip does `iterations` of the source's loop.
+
+    With 0, it only runs the loop inside it in strips.
+    """
 
     offset: int
     location: Location | None

@@ -9,9 +9,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
+from hvxdsl.compiler.ir.boxes import REQUEST_BYTES
 from hvxdsl.compiler.ir.copies import copying_after
 from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import (
+    Access,
     Argument,
     Buffer,
     Home,
@@ -24,13 +26,14 @@ from hvxdsl.compiler.ir.nodes import (
     free_values,
     operations,
 )
+from hvxdsl.compiler.passes.streams import prefetched
 from hvxdsl.errors import HvxError, Location, call_traced, user_location
-from hvxdsl.lang.arguments import Binding
+from hvxdsl.lang.arguments import Binding, Window
 from hvxdsl.lang.builder import Builder
 from hvxdsl.lang.memory import Arena, OwnMemory
 from hvxdsl.lang.tracing.fingerprint import fingerprint
 from hvxdsl.lang.tracing.numbering import Take
-from hvxdsl.lang.tracing.recorder import Scope, mistake, plain, rehearsing
+from hvxdsl.lang.tracing.recorder import Recorder, Scope, mistake, plain, rehearsing
 from hvxdsl.lang.tracing.trials import Serial, checked, next_call
 from hvxdsl.lang.types import f32, i32
 from hvxdsl.lang.values.numeric import Scalar, constant_bits
@@ -118,14 +121,24 @@ def record_call(
             break
         pinned |= shared.intersection(recording.buffers)
     words: list[Argument] = [*binding.words, *map(Linear.of, recording.values)]
-    for window, is_written in zip(binding.windows, recording.written, strict=True):
+    for index, (window, is_written) in enumerate(zip(binding.windows, recording.written, strict=True)):
         if is_written:
             window.source.note_store(f"{name} writes to {window.source.buffer.name}, but it")
+        elif _is_streamed(recorder, window, recording.routine):
+            size, end = window.storage.buffer.size, window.source.end
+            access = Access(window.source.buffer, window.base, size, end=end)
+            recorder.add(Op(Pseudo.WILL_READ, (), (recording.routine, index), None, access))
         words += [window.source.buffer, window.base]
     reserve = functools.partial(k._memory.reserve, per_thread=is_parallel, is_for_one_call=True)
     own = [reserve(arena.nbytes, in_vtcm=arena.in_vtcm) for arena in recording.arenas]
     words += [word for buffer in (*recording.buffers, *own) for word in (buffer, Linear(0))]
     recorder.add(Op(Pseudo.CALL, (), (recording.routine, *words), None))
+
+
+def _is_streamed(recorder: Recorder, window: Window, routine: Routine) -> bool:
+    """A routine cannot look past its window, so a loop of calls fetches the next for it."""
+    is_moving = bool(window.base.terms) and recorder.counters.issuperset(window.base.terms)
+    return is_moving and window.storage.buffer.size <= REQUEST_BYTES and not prefetched(routine.body)
 
 
 def _record(

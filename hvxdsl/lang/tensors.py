@@ -193,7 +193,8 @@ class Tensor(Traced):
                 )
             # An aligned load would run past the buffer's end.
             aligned = False
-        access = Access(buffer, address, size, aligned=aligned, signed=dtype.is_integer and dtype.is_signed)
+        is_signed = dtype.is_integer and dtype.is_signed
+        access = Access(buffer, address, size, aligned=aligned, signed=is_signed, end=self._storage.end)
         return self._recorder.add(Op(Pseudo.LOAD, (result,), (), None, access, guard))[0]
 
     def _store(

@@ -68,7 +68,7 @@ class Analysis:
                 files["R"],
                 counts.memory_cycles,
             )
-        self._loops = flow.loops()
+        self._loops = [self._without_strips(loop) for loop in flow.loops()]
         self._edges, self._intervals, self._chip = profile.edges, profile.intervals, machine.chip
         self._stalls: dict[int, list[MemoryStall]] = defaultdict(list)
         for stall in profile.stalls:
@@ -114,6 +114,13 @@ class Analysis:
         memory = (core_cycles, self._tensors(self._packets), self._intervals)
         return Report(*totals, tuple(loops.values()), outside, tuple(reports.values()), *memory)
 
+    def _without_strips(self, loop: FlowLoop) -> FlowLoop:
+        """A loop that the compiler has cut into strips, to prefetch between them, is shown as one."""
+        loop.inner = [self._without_strips(each) for each in loop.inner]
+        if self._notes.get(loop.header, (None, 1))[1] or len(loop.inner) != 1:
+            return loop
+        return replace(loop.inner[0], repeats=loop.inner[0].repeats + loop.repeats)
+
     def _tensors(self, addresses: Iterable[int]) -> tuple[TensorReport, ...]:
         cycles: Counter[str] = Counter()
         bandwidth: Counter[str] = Counter()
@@ -155,7 +162,7 @@ class Analysis:
             location=location,
             entries=header.executions - loop.repeats,
             trips=header.executions,
-            iterations_per_trip=iterations,
+            iterations_per_trip=iterations or 1,
             cycles=sum(packet.cycles for packet in everything),
             stall_cycles=sum(packet.stall_cycles for packet in everything),
             bound_cycles=sum(bounds.values()),

@@ -13,7 +13,7 @@ from tests.compiler.test_aliasing import far_index
 def recurrence(k):
     x, y = k.input("x", hx.i32, (50, 32)), k.output("y", hx.i32, (50, 32))
     y.vector[0, 0] = (x.vector[0, 0] * 5) >> 1
-    y.vector[1, 0] = y.vector[0, 0] + 1
+    y.vector[1, 0] = ((y.vector[0, 0] * 7) >> 2) * 3 + 1
     for r in k.range(2, 50):
         y.vector[r, 0] = (y.vector[r - 1, 0] >> 1) * 3 + x.vector[r, 0]
 

@@ -13,7 +13,8 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import hvxdsl as hx
-from hvxdsl.compiler.passes import addressing, nests, pairing, predicate
+from hvxdsl.compiler.ir import boxes
+from hvxdsl.compiler.passes import addressing, nests, pairing, predicate, prefetch, streams
 from hvxdsl.fastrpc.marshal import marshal
 from tests.compiler import numpy_model
 from tests.compiler.outside_tools import reference_code, run_on_qemu
@@ -108,6 +109,9 @@ def test_each_reshaping_is_right_where_it_would_not_pay(seed, monkeypatch):
     monkeypatch.setattr(pairing, "_pays", lambda _, saved: saved > 0)
     monkeypatch.setattr(addressing, "_MOST_POINTERS", 0)
     monkeypatch.setattr(addressing, "_FEWEST_TOURED", 2)
+    monkeypatch.setattr(streams, "_STILL_CACHED", 0)
+    for module in (boxes, prefetch, streams):
+        monkeypatch.setattr(module, "REQUEST_BYTES", 512)
     check(*write_kernel(random.Random(seed), nests=True))
 
 

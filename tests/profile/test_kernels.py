@@ -92,7 +92,7 @@ def test_a_saved_library_profiles_as_its_kernel_does(cube):
     np.savez("in.npz", x=X)
     saved = hvx("cube.so", "in.npz", "--cache", "--html", "page.html", "--source", "source")
     assert saved.stdout == hvx("source/cube.py:cube", "--cache").stdout
-    assert re.search(r"^ +cube\.py:8 +\d\d\.\d% .* latency ", saved.stdout, re.M)
+    assert re.search(r"^ +cube\.py:8 +\d\d\.\d% .* (pipe|bandwidth) ", saved.stdout, re.M)
     with open("page.html", encoding="utf-8") as page:
         assert "v * v * v" in page.read()
 
@@ -157,9 +157,10 @@ def calls(k):
 
 def test_hot_loops_come_first_under_their_routines_and_the_rest_are_folded():
     report = profile_kernel(calls)
-    assert [(each.name, each.calls) for each in report.routines[:2]] == [("cube_row", 4), ("calls", 1)]
+    kernel = next(each for each in report.routines if each.name == "calls")
+    assert (report.routines[0].name, report.routines[0].calls, kernel.calls) == ("cube_row", 4, 1)
     assert sum(each.cycles for each in report.routines) == report.thread_cycles
-    *_, cold = report.routines[1].loops
+    *_, cold = kernel.loops
     assert "for t in columns(k, z)" in linecache.getline(cold.location.file, cold.location.line)
     assert report.hot_loops()[0].name in str(report) and cold.name not in str(report)
     assert cold.name in render_text(report, 0)
@@ -171,5 +172,7 @@ def test_the_flame_graph_puts_a_routine_under_each_caller():
     (_, loop), _, (fraction, callee) = kernel.inner
     assert (fraction, callee.name) == (0.25, "cube_row")
     assert [(part, each.name) for part, each in loop.inner] == [(0.75, "cube_row")]
-    assert kernel.cycles == pytest.approx(report.routines[0].cycles + report.routines[1].cycles)
+    assert kernel.cycles == pytest.approx(
+        sum(each.cycles for each in report.routines if each.name in ("calls", "cube_row"))
+    )
     assert report.html().count('title="cube_row: ') == 2

@@ -26,7 +26,7 @@ class Canonical(NamedTuple):
 
 def canonical(routine: Routine) -> Canonical:
     speller = _Speller(routine)
-    text = speller.spell((routine.body, routine.threads, routine.is_kernel))
+    text = speller.spell((routine.body, routine.threads, routine.is_kernel, routine.is_fed))
     return Canonical(hashlib.sha256(text.encode()).hexdigest(), dict(speller.places), dict(speller.callees))
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from hvxdsl.compiler.ir.boxes import Box
 from hvxdsl.compiler.ir.linear import INT_MAX, INT_MIN, Linear, Value
 from hvxdsl.elf.signature import VECTOR_BYTES as VECTOR_BYTES
 from hvxdsl.errors import Location
@@ -20,6 +21,7 @@ class Pseudo(enum.Enum):
     LOAD = enum.auto()  # perhaps a condition
     STORE = enum.auto()  # value, and perhaps a predicate or a condition
     PREFETCH = enum.auto()  # the two words of the descriptor, and the buffer's length
+    WILL_READ = enum.auto()  # routine, which of its homes: does nothing, but the call that follows reads this
     ADD = enum.auto()  # a, b: floats in whichever representation suits
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
@@ -48,7 +50,7 @@ class Pseudo(enum.Enum):
 CALLS = frozenset({Pseudo.FORK, Pseudo.CALL})
 # Nothing is scheduled across these.
 BARRIERS = CALLS | {Pseudo.ENTRY, Pseudo.REQUIRE, Pseudo.AGAIN, Pseudo.INDEXED, Pseudo.FENCE}
-_EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.SPILL}
+_EFFECTS = BARRIERS | {Pseudo.PREFETCH, Pseudo.WILL_READ, Pseudo.SPILL}
 
 
 @dataclass(eq=False)
@@ -66,6 +68,7 @@ class Buffer:
     least: int | None = None
     is_for_one_call: bool = False  # A callee's scratch.
     in_vtcm: bool = False
+    is_fed: bool = False  # A routine's window, which its caller fetches.
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class Access:
     is_store: bool = False
     aligned: bool = True
     signed: bool = False
+    end: Linear | None = None  # For a load, the buffer's length if that is not its size.
 
     @property
     def is_in_bounds(self) -> bool:
@@ -205,7 +209,7 @@ class Op:
         found = self._uses[1].copy()
         if isinstance(self.code, Pseudo):
             if self.access is not None:
-                found += values_in([self.access.address])
+                found += values_in([self.access.address, self.access.end])
             if self.guard is not None:
                 found += values_in([self.guard.index, self.guard.limit, self.guard.end])
         return found
@@ -228,6 +232,46 @@ class Carried:
     param: Value
     next: Value | Linear
     result: Value
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What a loop reads: a box of a buffer that is `end` bytes long, and moves by `step`."""
+
+    buffer: Buffer
+    box: Box
+    step: Linear
+    end: Linear
+    leap: Linear = field(default_factory=Linear)  # From one run of the loop to the next, if that is known.
+    continues: bool = False  # The next run starts where this one stops.
+    base: Linear = field(default_factory=Linear)  # Once lowered, the buffer's address.
+
+    def uses(self) -> list[Value]:
+        return values_in([self.box.start, self.box.stride, self.step, self.end, self.leap, self.base])
+
+    def rewritten(self, new: Callable[[Linear], Linear]) -> Stream:
+        box = self.box._replace(start=new(self.box.start), stride=new(self.box.stride))
+        step, end, leap, base = map(new, (self.step, self.end, self.leap, self.base))
+        return Stream(self.buffer, box, step, end, leap, self.continues, base)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What to fetch into L2 for a loop. Its streams take `steps` steps, one in `period` iterations."""
+
+    streams: tuple[Stream, ...]
+    steps: Linear
+    period: int = 1
+
+    @property
+    def moves(self) -> bool:
+        return any(each.step.known != 0 for each in self.streams)
+
+    def uses(self) -> list[Value]:
+        return [*self.steps.terms, *(value for each in self.streams for value in each.uses())]
+
+    def rewritten(self, new: Callable[[Linear], Linear]) -> Feed:
+        return Feed(tuple(each.rewritten(new) for each in self.streams), new(self.steps), self.period)
 
 
 class Kind(enum.Enum):
@@ -253,8 +297,9 @@ class Loop:
     peel: bool = True
     cold: bool = False  # A remainder, not worth pipelining.
     scheduled: bool = False  # Its operations have their cycles.
-    iterations: int = 1  # The source's iterations in one trip.
+    iterations: int = 1  # The source's iterations in one trip. It is 0 in a loop over another's strips.
     origin: object = field(default_factory=object)  # Shared by all its copies.
+    feed: Feed | None = None  # From the pass that finds it, until the loop is pipelined.
 
     @property
     def is_innermost(self) -> bool:
@@ -288,9 +333,8 @@ class Routine:
     body: list[Node]
     homes: dict[Buffer, Home]
     threads: int
-    is_kernel: (
-        bool  # It is called as a C function. Other routines leave it to their callers to save registers.
-    )
+    is_kernel: bool  # It is called as a C function. Other routines leave saving registers to their callers.
+    is_fed: bool = False  # A caller prefetches for it.
 
 
 Node = Op | Loop

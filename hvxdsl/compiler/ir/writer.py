@@ -144,7 +144,9 @@ class Rewriter(Writer):
         args = tuple(self.operand(each) if isinstance(each, Value | Linear) else each for each in op.args)
         access, guard = op.access, op.guard
         if access is not None and access.address is not None:
-            access = replace(access, address=self.linear(access.address))
+            access = replace(
+                access, address=self.linear(access.address), end=access.end and self.linear(access.end)
+            )
         if guard is not None:
             end = guard.end and self.linear(guard.end)
             guard = Guard(self.linear(guard.index), self.linear(guard.limit), guard.lane_bytes, end)
@@ -167,7 +169,9 @@ class Rewriter(Writer):
             trips = self.linear(loop.trips)
         counter = Value("R", 0, max(min(loop.counter.high, trips.bounds[1] - 1), 0))
         condition = loop.condition and self.register(loop.condition)
-        return replace(loop, counter=counter, trips=trips, body=[], carried=[], condition=condition)
+        return replace(
+            loop, counter=counter, trips=trips, body=[], carried=[], condition=condition, feed=None
+        )
 
     def iteration(
         self, loop: Loop, counter: Linear, state: Iterable[Value | Linear | None]

@@ -36,6 +36,7 @@ def remove_dead_code(nodes: list[Node]) -> None:
                     pending.extend(needed)
                 continue
             needs[node] = [*values_in([node.trips, node.condition, node.again]), *around]
+            needs[node] += node.feed.uses() if node.feed else ()
             for each in node.carried:
                 needs[each.param] = [*values_in([each.init, each.next]), node]
                 needs[each.result] = [each.param]

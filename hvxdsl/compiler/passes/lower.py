@@ -13,6 +13,7 @@ from hvxdsl.compiler.ir.nodes import (
     Argument,
     Buffer,
     Carried,
+    Feed,
     Guard,
     Home,
     Loop,
@@ -55,15 +56,31 @@ class _Lowerer(HoistingWriter):
 
     def visit_loop(self, loop: Loop) -> None:
         trips, state = self.linear(loop.trips), self.initial_values(loop)
+        feed = loop.feed and self.located(loop.feed)
         shell, should_double = self.write_loop(loop, trips, state)
+        shell.feed = feed
         if should_double:
             self.nodes.remove(shell)
             passes = self.floor_divide(trips, 2)
             shell, _ = self.write_loop(loop, passes, state, copies=2)
+            shell.feed = feed
             if (left := trips - passes * 2).known != 0:
                 once = left if left.known else self.scalar("A2_tfr", left, low=0, high=1)
                 shell, _ = self.write_loop(loop, once, [*results_of(shell)[: len(state)]], passes * 2)
         self.bind(results_of(loop), results_of(shell)[: len(state)])
+
+    def located(self, feed: Feed) -> Feed:
+        """The same in terms of registers, with the address of each buffer."""
+        feed = feed.rewritten(lambda each: self.linear(each).substitute(self.counters))
+        streams = []
+        for each in feed.streams:
+            base = self.base(each.buffer)
+            if each.end.bounds[0] < 1:
+                # An empty buffer may have no address, and fetching from that would fault.
+                exists = self.apply("C2_cmpgt", each.end, Linear(0))
+                base = self.scalar("C2_mux", exists, base, Linear.of(self.entry[0]))
+            streams.append(replace(each, base=base))
+        return replace(feed, streams=tuple(streams))
 
     def write_loop(
         self,
@@ -148,6 +165,8 @@ class _Lowerer(HoistingWriter):
                 assert isinstance(end, Linear)
                 start = self.maximum(self.minimum(new.access.address, end - 1), Linear(0))
                 self.instruction("Y5_l2fetch", self.base(new.access.buffer) + start, *descriptor)
+            case Pseudo.WILL_READ:
+                pass
             case Pseudo.ARGUMENT:
                 assert isinstance(new.args[0], int)
                 results = (self.word(new.args[0], False, new.results[0]),)

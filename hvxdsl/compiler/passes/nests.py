@@ -75,14 +75,14 @@ def worth_unrolling(outer: Loop) -> list[Loop]:
     return [loop for loop, _ in inner] if is_worth_it else []
 
 
-def collapse_nests(nodes: list[Node]) -> None:
-    """Change the nodes in place."""
-    for outer in loops(nodes):
-        match _short_loops(outer):
-            case [(inner, trips)] if _is_perfect(outer, inner, trips) and _is_worth_collapsing(
-                outer, inner, trips
-            ):
-                _collapse(outer, inner, trips)
+def worth_collapsing(nodes: list[Node]) -> list[Loop]:
+    """The outer loops of such nests."""
+    return [
+        outer
+        for outer in loops(nodes)
+        if len(short := _short_loops(outer)) == 1
+        if _is_perfect(outer, *short[0]) and _is_worth_collapsing(outer, *short[0])
+    ]
 
 
 def _is_perfect(outer: Loop, inner: Loop, trips: int) -> bool:
@@ -135,7 +135,10 @@ def _is_worth_collapsing(outer: Loop, inner: Loop, trips: int) -> bool:
     return ramp - trips * added / _WIDTH > _COLLAPSING_RAMPS * trips * count / _WIDTH
 
 
-def _collapse(outer: Loop, inner: Loop, trips: int) -> None:
+def collapse(outer: Loop) -> None:
+    """Change it in place."""
+    ((inner, trips),) = _short_loops(outer)
+    outer.feed = outer.feed and replace(outer.feed, period=trips)
     row, column, flat = (
         outer.counter.twin(),
         inner.counter.twin(),

@@ -14,6 +14,7 @@ from hvxdsl.compiler.notes import Outcome
 from hvxdsl.compiler.packets.dependences import loop_edges
 from hvxdsl.compiler.packets.fusion import fuse
 from hvxdsl.compiler.packets.resources import forms_of, resource_bound
+from hvxdsl.compiler.passes.prefetch import fetch_ahead
 from hvxdsl.compiler.pipeline.accumulators import find_chains, split_chains
 from hvxdsl.compiler.pipeline.backoff import Savings, choose_plan
 from hvxdsl.compiler.pipeline.expansion import Expansion
@@ -50,8 +51,19 @@ class _Pipeliner(MachineWriter):
         self.limits, self.frame, self.arch, self.enabled = limits, frame, arch, enabled
         self.notes: list[str] = []
         self.outcomes: dict[object, Outcome] = {}
+        self.leads: dict[object, int] = {}  # The iterations that each prologue starts.
+        self.is_in_strips = False
 
     def visit_loop(self, loop: Loop) -> None:
+        start, is_inner = len(self.nodes), self.is_in_strips
+        self.is_in_strips |= loop.feed is not None and loop.feed.moves
+        self.write_loop(loop)
+        self.is_in_strips = is_inner
+        if loop.feed is not None and self.nodes[start:]:
+            feed, lead = loop.feed.rewritten(self.linear), self.leads.pop(loop.origin, 0)
+            self.nodes[start:] = fetch_ahead(self.nodes[start:], loop.origin, feed, lead, is_inner=is_inner)
+
+    def write_loop(self, loop: Loop) -> None:
         longest = min(_LONGEST_BODY, _OPERATIONS_A_TRIP * loop.counter.high)
         if not (self.enabled and loop.is_innermost and not loop.cold and 0 < len(loop.body) <= longest):
             super().visit_loop(loop)
@@ -170,6 +182,8 @@ class _Pipeliner(MachineWriter):
         loop.body.sort(key=lambda op: op.cycle if isinstance(op, Op) else 0)
         if high < fewest:
             return self.repeat(loop, self.shell(loop), state)
+
+        self.leads[loop.origin] = ramp * loop.iterations
 
         def pipelined(state: State) -> tuple[State, Linear]:
             passes = self.floor_divide(trips - (ramp + extra), unroll)

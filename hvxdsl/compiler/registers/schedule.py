@@ -21,6 +21,8 @@ _LONGEST_BLOCK = 400
 # The scalars that must be in r0 to r7 are also counted as a file of their own.
 _LOW, _LOW_LIMIT = "low", 7
 _SPARE_FOR_PAIRS = 5
+# Nothing reads a prefetch's result, but the loads after it wait this many packets for DDR.
+_FETCH_URGENCY = 200
 
 
 def restricted_values(nodes: list[Node]) -> list[Value]:
@@ -200,6 +202,7 @@ def _pack(units: Units, registers: _Registers, arch: int) -> list[list[int]]:
         waits[edge.target] += 1
     for unit in reversed(range(count)):
         heights[unit] = max((heights[each] + latency for each, latency in followers[unit]), default=0)
+        heights[unit] += _FETCH_URGENCY * (units.contents[unit][0][0] == "Y5_l2fetch")
     ready = sorted((-heights[unit], unit) for unit in range(count) if not waits[unit])
     done = [False] * (count + 1)
     packets: list[list[int]] = []

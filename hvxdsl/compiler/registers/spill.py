@@ -24,6 +24,7 @@ from hvxdsl.compiler.ir.nodes import (
     values_in,
 )
 from hvxdsl.compiler.ir.registers import REGISTERS, Limits
+from hvxdsl.compiler.passes.cleanup import count_uses
 from hvxdsl.compiler.passes.floats import to_ieee, to_qfloat
 from hvxdsl.compiler.registers.liveness import Liveness
 from hvxdsl.errors import Location
@@ -99,7 +100,7 @@ class _Spiller(MachineWriter):
     def limit(self, origin: object, nodes: list[Node]) -> int:
         """Copies come later and need a register, but a kernel was planned to use them all."""
         limit = self.limits.of(origin)[self.file]
-        has_kernel = any(isinstance(node, Loop) and node.scheduled for node in nodes)
+        has_kernel = any(_is_kernel(node) for node in nodes)
         return limit if has_kernel or self.file in "PQ" else min(limit, len(REGISTERS[self.file]) - 2)
 
     def mine(self, values: Iterable[Value]) -> list[Value]:
@@ -185,14 +186,25 @@ class _Spiller(MachineWriter):
         slot = Slot()
         self.location = loop.location
         self.spilled[loop.location] += 1
-        loop.carried.remove(carried)
         if isinstance(carried.init, Value):
             self.store_at(around, _after_maker(around, carried.init, around.index(loop)), carried.init, slot)
+        self.hold_in(slot, loop, carried)
+        self.reload_before_use(around, around.index(loop) + 1, carried.result, slot)
+
+    def hold_in(self, slot: Slot, loop: Loop, carried: Carried) -> None:
+        """An inner loop that alone touches the value uses the same slot."""
+        loop.carried.remove(carried)
+        for inner in (node for node in loop.body if isinstance(node, Loop) and not node.scheduled):
+            for each in inner.carried:
+                if each.init is carried.param and each.result is carried.next:
+                    uses = count_uses(loop.body) + Counter(loop.exit_uses())
+                    if (uses[carried.param], uses[each.result]) == (1, 0):
+                        self.hold_in(slot, inner, each)
+                        return
         reloaded = self.reload_before_use(loop.body, 0, carried.param, slot)
         assert isinstance(carried.next, Value)
         made = _after_maker(loop.body, carried.next, len(loop.body))
         self.store_at(loop.body, max(reloaded, made), carried.next, slot)
-        self.reload_before_use(around, around.index(loop) + 1, carried.result, slot)
 
     def store_at(self, region: list[Node], position: int, value: Value, slot: Slot) -> None:
         self.nodes = []
@@ -342,6 +354,11 @@ class _Spiller(MachineWriter):
             else:
                 weights.update({value: 8 * count for value, count in self.weights(node).items()})
         return weights
+
+
+def _is_kernel(node: Node) -> bool:
+    """Or the loop over its strips, which starts with it."""
+    return isinstance(node, Loop) and (node.scheduled or any(map(_is_kernel, node.body[:1])))
 
 
 def _after_maker(region: list[Node], value: Value, otherwise: int) -> int:

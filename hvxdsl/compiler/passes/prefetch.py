@@ -1,0 +1,219 @@
+"""Fetching a loop's streams into L2: it runs in strips, and after each asks for what the next but one reads.
+
+A loop is cut after it is pipelined, so its iterations overlap across the cuts. A strip makes at most two
+requests, in turns if there are more streams. Those of two strips then fit the queue, however slow DDR is.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hvxdsl.compiler.ir.boxes import LONGEST_STRIDE, REQUEST_BYTES, Box
+from hvxdsl.compiler.ir.linear import INT_MAX, Linear, Value
+from hvxdsl.compiler.ir.machine import MachineWriter
+from hvxdsl.compiler.ir.nodes import Carried, Feed, Kind, Loop, Node, Op, Stream, loops
+from hvxdsl.errors import Location
+
+# One request runs while three wait, and a fifth drops the oldest.
+_QUEUE, _A_STRIP, _MOST_STREAMS = 4, 2, 8
+# The shape of a request that cancels all others.
+_CANCEL = Linear(0)
+
+
+def _pace(stream: Stream) -> int:
+    """At least so many new bytes come with each step."""
+    return min(abs(stream.step.known or INT_MAX), stream.box.width)
+
+
+def _pieces(stream: Stream, steps: int) -> list[Box]:
+    """The requests for its first steps, in the order of need. Any past the queue's length may be missing."""
+    pieces = [piece for box in stream.box.swept(stream.step, steps)[: _QUEUE + 1] for piece in box.requests()]
+    return pieces[::-1] if stream.step.bounds[1] < 0 else pieces
+
+
+@dataclass(frozen=True)
+class _Strips:
+    turns: Sequence[Sequence[Stream]]
+    steps: int  # In one strip.
+    lead: int = 0  # The steps before the first.
+    ahead: int = 2  # With 1, a strip asks for the very next.
+
+    def opening(self, most: int = INT_MAX) -> list[tuple[Stream, Box]]:
+        """What to ask for before the loop, to last each stream until its turn."""
+        found = []
+        for turn, streams in enumerate(self.turns):
+            steps = self.lead + (turn + self.ahead) * self.steps
+            for each in streams:
+                pieces = _pieces(each, steps if each.continues else min(steps, most))
+                found += [(index, each, piece) for index, piece in enumerate(pieces)]
+        return [(stream, piece) for _, stream, piece in sorted(found, key=lambda each: each[0])]
+
+    def requests(self, streams: Sequence[Stream]) -> list[tuple[Stream, Box]]:
+        return [(each, piece) for each in streams for piece in _pieces(each, len(self.turns) * self.steps)]
+
+    @property
+    def fits(self) -> bool:
+        return all(len(self.requests(each)) <= _A_STRIP for each in self.turns)
+
+
+def _plan(streams: Sequence[Stream], lead: int = 0, grain: int = 1, room: int = _QUEUE) -> _Strips:
+    """The longest strips, of a multiple of `grain` steps, whose opening takes at most `room` requests."""
+    streams = sorted(streams, key=lambda each: -each.box.size)[:_MOST_STREAMS]
+    turns = [streams[at : at + _A_STRIP] for at in range(0, len(streams), _A_STRIP)]
+
+    def is_too_long(steps: int) -> bool:
+        strips = _Strips(turns, steps, lead)
+        return not strips.fits or len(strips.opening()) > max(room, len(streams))
+
+    lengths = range(grain, _A_STRIP * REQUEST_BYTES // max(map(_pace, streams)) + 1, grain)
+    strips = _Strips(turns, max(bisect_left(lengths, True, key=is_too_long), 1) * grain, lead)
+    return strips if strips.fits else _Strips([streams], grain, lead, ahead=1)
+
+
+def is_one_strip(streams: Sequence[Stream], steps: int) -> bool:
+    """Whether so many steps are too few to cut. A long row is better cut, as it runs on into the next."""
+    rows = (each for each in streams if each.box.height == 1)
+    return steps <= _plan(streams).steps and all(len(_pieces(each, steps)) == 1 for each in rows)
+
+
+def fetch_ahead(nodes: list[Node], origin: object, feed: Feed, lead: int, *, is_inner: bool) -> list[Node]:
+    """The nodes that a loop became, with its fetches. `lead` of its iterations start before it repeats.
+
+    An inner loop leaves room in the queue for the strips of the one around it.
+    """
+    moving = [each for each in feed.streams if each.step.known != 0]
+    still = sorted((each for each in feed.streams if each.step.known == 0), key=lambda each: -each.box.size)
+    opening = [(each, piece) for each in still for piece in each.box.requests()]
+    most, room = max(feed.steps.bounds[1], 1), _QUEUE - _A_STRIP * is_inner - len(opening)
+    is_short = all(most * _pace(each) <= _QUEUE * REQUEST_BYTES and not each.continues for each in moving)
+    whole = _Strips([moving], most).opening(most) if is_short else []
+    if not moving or 0 < len(whole) <= max(room, min(len(moving), _QUEUE)):
+        opening = whole + opening
+    else:
+        main = next((each for each in loops(nodes) if each.origin is origin and each.kind is Kind.LOOP), None)
+        grain = math.lcm(main.iterations if main else 1, feed.period) // feed.period
+        strips = _plan(moving, lead // feed.period, grain, room)
+        opening = strips.opening(most) + opening
+        if main:
+            body = next(each for each in (nodes, *(loop.body for loop in loops(nodes))) if main in each)
+            at = body.index(main)
+            body[at : at + 1] = _Fetcher(main.location).cut(main, strips, feed, is_inner=is_inner)
+    leaping = [
+        (each, piece.moved(each.leap))
+        for each, piece in opening
+        if each.leap.known != 0 and not each.continues
+    ]
+    before, after = (_Fetcher(nodes[-1].location).fetch_all(each) for each in (opening, leaping))
+    return before + nodes + after
+
+
+class _Request(NamedTuple):
+    address: Linear
+    shape: Linear
+    stride: Linear
+
+
+class _Fetcher(MachineWriter):
+    def __init__(self, location: Location | None) -> None:
+        super().__init__()
+        self.location = location
+        self.known: dict[Hashable, tuple[Value, ...]] = {}
+
+    def place(self, op: Op) -> tuple[Value, ...]:
+        if op.has_effect or (op.code, op.args) not in self.known:
+            self.known[op.code, op.args] = super().place(op)
+        return self.known[op.code, op.args]
+
+    def request(self, stream: Stream, box: Box) -> _Request:
+        """It must start inside its buffer."""
+        start = self.maximum(self.minimum(box.start, stream.end - 1), Linear(0))
+        height, stride = Linear(box.height), box.stride if box.height > 1 else Linear(LONGEST_STRIDE)
+        if stride.bounds[0] < 1 or stride.bounds[1] > LONGEST_STRIDE:
+            # Rows that turn out to be too far apart are left to miss.
+            is_far = self.apply("C2_cmpgtu", stride - 1, Linear(LONGEST_STRIDE - 1))
+            height = self.scalar("C2_mux", is_far, Linear(1), height)
+            stride = self.scalar("C2_mux", is_far, Linear(1), stride)
+        return _Request(stream.base + start, height + (box.width << 16), stride)
+
+    def fetch(self, request: _Request) -> None:
+        self.instruction("Y5_l2fetch", *request)
+
+    def fetch_all(self, pieces: Sequence[tuple[Stream, Box]]) -> list[Node]:
+        requests = [self.request(*each) for each in pieces[:_QUEUE]]
+        if len(requests) == _QUEUE:
+            # Any request that still runs would make the queue drop the first of these.
+            self.fetch(requests[0]._replace(shape=_CANCEL))
+        for request in requests:
+            self.fetch(request)
+        return self.nodes
+
+    def cut(self, loop: Loop, strips: _Strips, feed: Feed, *, is_inner: bool) -> list[Node]:
+        """The loop, inside one over its strips."""
+        trips = self.maximum(loop.trips, Linear(0))
+        passes = strips.steps * feed.period // loop.iterations
+        counter = Value("R", 0, loop.counter.high // passes)
+        count = self.floor_divide(trips - 1, passes) + 1
+        outer = Loop(Kind.LOOP, counter, count, loop.location, origin=(loop.origin, "strips"))
+        outer.iterations = loop.iterations if passes == 1 else 0
+        for each in loop.carried:
+            param, following = each.param.twin(), each.result.twin()
+            outer.carried.append(Carried(each.init, param, following, each.result))
+            each.init, each.result = param, following
+        variables: dict[Linear, Carried] = {}
+
+        def variable(first: Linear, low: int, high: int) -> Linear:
+            param = Value("R", low, min(high, INT_MAX))
+            outer.carried.append(Carried(self.in_register(first), param, param, param.twin()))
+            variables[Linear(0, {param: 1})] = outer.carried[-1]
+            return Linear(0, {param: 1})
+
+        # Each is ready a strip early, so that little lies between two strips.
+        first = Linear(strips.lead + strips.ahead * strips.steps)
+        # Asking again for lines that are there costs nothing, and going past the end would.
+        last = self.maximum(feed.steps - len(strips.turns) * strips.steps, Linear(0))
+        free = variable(first, first.constant, first.constant + counter.high * strips.steps)
+        inside = variable(self.minimum(first, last), 0, last.bounds[1])
+        left = variable(trips - passes, -passes, loop.counter.high)
+        length = variable(self.minimum(trips, Linear(passes)), 1, passes)
+        turn = variable(Linear(0), 0, len(strips.turns) - 1)
+        with self.inside(outer):
+            loop.trips = Linear(passes) if trips.remainder(passes) == 0 else length
+            self.nodes.append(loop)
+            self.known.clear()  # They would hold registers while it runs.
+            tests = [self.apply("C2_cmpeq", turn, Linear(index)) for index in range(len(strips.turns))]
+            options = [
+                [self.moved(each, piece, free if each.continues else inside) for each, piece in requests]
+                for requests in map(strips.requests, strips.turns)
+            ]
+            goes_on = self.apply("C2_cmpgt", left, Linear(0))
+            for slot in range(min(max(map(len, options)), _QUEUE)):
+                fields = zip(*(each[min(slot, len(each) - 1)] for each in options), strict=True)
+                address, shape, stride = (self.chosen(tests, each) for each in fields)
+                if is_inner and not any(each.continues for each in feed.streams):
+                    # The last strip clears the queue for the loop around it.
+                    shape = self.scalar("C2_mux", goes_on, shape, _CANCEL)
+                self.fetch(_Request(address, shape, stride))
+            for held, value in {
+                free: free + strips.steps,
+                inside: self.minimum(inside + strips.steps, last),
+                left: left - passes,
+                length: self.minimum(left, Linear(passes)),
+                turn: self.scalar("C2_mux", tests[-1], Linear(0), turn + 1),
+            }.items():
+                variables[held].next = self.in_register(value)
+        return self.nodes
+
+    def moved(self, stream: Stream, box: Box, steps: Linear) -> _Request:
+        step = stream.step
+        distance = steps * step.constant if step.known else self.scalar("M2_mpyi", steps, step)
+        return self.request(stream, box.moved(distance))
+
+    def chosen(self, tests: list[Value], options: Sequence[Linear]) -> Linear:
+        result = options[0]
+        for test, option in zip(tests, options, strict=True):
+            result = result if option == result else self.scalar("C2_mux", test, option, result)
+        return result
