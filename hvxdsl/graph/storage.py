@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from hvxdsl.graph.placement import Placement, place_in_vtcm
 from hvxdsl.graph.precision import Halves, choose_halves, kept_nodes
 from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import Symbol
+from hvxdsl.graph.tile_layout import choose_tiled, tiles_shape
 from hvxdsl.graph.tiling import TileStep, scratch_bytes, watched_halves
 from hvxdsl.graph.views import View
 from hvxdsl.ops.hmx.geometry import TILE_BYTES
@@ -29,6 +31,7 @@ class Storage:
     bytes: frozenset[Node] = frozenset()
     vtcm: Placement = field(default_factory=Placement)
     spare_vtcm: int = 0  # The bytes that a step may take as its own scratch.
+    tiled: frozenset[Node] = frozenset()  # The results that lie in the matrix unit's tiles.
 
     def dtype(self, node: Node) -> hx.DType:
         if node in self.bytes:
@@ -39,7 +42,9 @@ class Storage:
         return hx.f16 if product in self.halves.products else hx.f32
 
     def nbytes(self, node: Node) -> int:
-        return whole_vectors(max(sizes.most(node.layout[0]), 1) * self.dtype(node).size)
+        dtype = self.dtype(node)
+        count = math.prod(tiles_shape(node, dtype)) if node in self.tiled else sizes.most(node.layout[0])
+        return whole_vectors(max(count, 1) * dtype.size)
 
 
 def _takes_vtcm(step: Step) -> bool:
@@ -61,5 +66,8 @@ def plan_storage(imported: Imported, items: Sequence[Step | Symbol | Check], set
     room = settings.vtcm_bytes // (2 if any(map(_takes_vtcm, steps)) else 1)
     if any(isinstance(step, TileStep) for step in steps):
         room = min(room, settings.vtcm_bytes - scratch_bytes(settings) - TILE_BYTES)
-    vtcm = place_in_vtcm(steps, outputs, scalars, room, storage.nbytes)
-    return replace(storage, vtcm=vtcm, spare_vtcm=settings.vtcm_bytes - vtcm.nbytes)
+    storage = replace(storage, tiled=choose_tiled(steps, outputs, storage.dtype, lambda node: True))
+    unit = TILE_BYTES if settings.hmx else 1
+    vtcm = place_in_vtcm(steps, outputs, scalars, room, lambda node: -(-storage.nbytes(node) // unit) * unit)
+    tiled = choose_tiled(steps, outputs, storage.dtype, vtcm.offsets.__contains__)
+    return replace(storage, vtcm=vtcm, spare_vtcm=settings.vtcm_bytes - vtcm.nbytes, tiled=tiled)

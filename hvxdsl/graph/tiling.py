@@ -10,6 +10,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl.graph import nodes, sizes
+from hvxdsl.graph.byte_tiles import ByteProduct, byte_product
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import Imported
 from hvxdsl.graph.nodes import Check, Node
@@ -50,22 +51,36 @@ class Prologue:
 class TileStep(Step):
     """Its anchor is a product that runs on the matrix unit."""
 
+    bytes: ByteProduct | None = None
     prologue: Prologue | None = None
+    planes: View | None = None  # An image with its channels first, which stands in for a copy with them last.
+    is_measured: bool = False  # Whether a prologue needs the moments of its result's columns.
 
     @property
     def is_winograd(self) -> bool:
         return False
 
     @property
+    def is_simple(self) -> bool:
+        """Whether it is one product, with constant weights."""
+        assert self.anchor is not None
+        how, w = self.anchor.operation, self.anchor.inputs[1]
+        if isinstance(how, nodes.Conv):
+            return how.groups == 1 and not how.transposed
+        return isinstance(how, nodes.MatMul) and w.rank == 2 and w.numbers is not None
+
+    @property
     def factors(self) -> list[View]:
         assert self.anchor is not None
         first, *others = self.anchor.inputs[:3]
-        return [first if self.prologue is None else self.prologue.source, *others]
+        return [
+            self.prologue.source if self.prologue else first if self.planes is None else self.planes,
+            *others,
+        ]
 
     @property
     def reads(self) -> list[View]:
-        own = super().reads
-        return own if self.prologue is None else [self.prologue.source, *own[1:], *self.prologue.operands]
+        return [self.factors[0], *super().reads[1:], *(self.prologue.operands if self.prologue else ())]
 
 
 def scratch_bytes(settings: Settings) -> int:
@@ -142,11 +157,9 @@ def use_matrix_unit(
 ) -> list[Item]:
     live = [node for step in items if isinstance(step, Step) for node in step.nodes]
     kept = kept_nodes(imported, live, settings.keep_f32)
-    barred, vtcm = _sensitive(imported, live) | kept, scratch_bytes(settings)
+    barred = _sensitive(imported, live) | kept
     items = [
-        TileStep(each.anchor, each.chain)
-        if isinstance(each, Step) and each.anchor and each.anchor not in barred and _suits(each.anchor, vtcm)
-        else each
+        _on_the_unit(each, settings) or each if isinstance(each, Step) and each.anchor not in barred else each
         for each in items
     ]
     steps = {each.result: each for each in items if isinstance(each, Step)}
@@ -154,7 +167,14 @@ def use_matrix_unit(
     readers = Counter(x.node for x in (*outside, *(x for step in steps.values() for x in step.reads)))
     for step in steps.values():
         if isinstance(step, TileStep) and readers[(x := step.factors[0]).node] == 1 and x.node not in kept:
-            step.prologue = _prologue(step, steps)
+            step.prologue, step.planes = None if step.bytes else _prologue(step, steps), _planes(step)
+            if (
+                step.prologue
+                and step.prologue.norm
+                and isinstance(maker := steps.get(step.prologue.source.node), TileStep)
+            ):
+                is_whole = step.prologue.source.is_whole and maker.result.shape[-1] == x.shape[-1]
+                maker.is_measured |= is_whole and maker.is_simple
     # A step that only prologues read is no longer needed.
     needed = {x.node for x in outside}
     for step in reversed(steps.values()):
@@ -163,7 +183,29 @@ def use_matrix_unit(
     return [each for each in items if not isinstance(each, Step) or each.result in needed]
 
 
-def _is_by_channel(x: View) -> bool:
+def _on_the_unit(step: Step, settings: Settings) -> TileStep | None:
+    vtcm = scratch_bytes(settings)
+    if step.anchor is None:
+        return None
+    if settings.precision == "f16":
+        return TileStep(step.anchor, step.chain) if _suits(step.anchor, vtcm) else None
+    product = byte_product(step)
+    is_possible = product is not None and fits(geometry_of(step.anchor, hx.u8), vtcm)
+    return TileStep(step.anchor, step.chain, bytes=product) if is_possible else None
+
+
+def _planes(step: TileStep) -> View | None:
+    assert step.anchor is not None
+    how, x = step.anchor.operation, step.anchor.inputs[0]
+    if not isinstance(how, nodes.Conv) or how.groups > 1 or not isinstance(x.node.operation, nodes.Copy):
+        return None
+    planes = (
+        x.node.inputs[0].reshaped(x.shape) if x.is_whole and geometry_of(step.anchor).takes_planes else None
+    )
+    return planes if planes is not None and planes.strides[2] == 1 and planes.compact() == planes else None
+
+
+def is_by_channel(x: View) -> bool:
     return x.is_float and x.has_rows and all(step == 0 for step in x.strides[:-1])
 
 
@@ -184,7 +226,7 @@ def _prologue(step: TileStep, steps: dict[Node, Step]) -> Prologue | None:
     before = steps.get(x.node)
     if before is None or before.is_scalar or not x.is_whole or x.node.shape[-1] != x.shape[-1]:
         return None
-    full = [at for at, each in enumerate(before.operands) if not _is_by_channel(each)]
+    full = [at for at, each in enumerate(before.operands) if not is_by_channel(each)]
     if before.anchor is not None:
         source = _norm_source(before, x)
         return None if full or source is None else Prologue(source, before.anchor, before, 0)

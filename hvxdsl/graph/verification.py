@@ -24,6 +24,7 @@ from hvxdsl.graph.memory import Memory
 from hvxdsl.graph.nodes import HALF, LANES, Array, Node
 from hvxdsl.graph.reference import Reference
 from hvxdsl.graph.sizes import same
+from hvxdsl.graph.storage import plan_storage
 from hvxdsl.graph.views import View
 from hvxdsl.skel import Options
 from hvxdsl.verification.compare import Difference
@@ -193,6 +194,7 @@ def _as_declared(array: Array, x: View) -> Array:
 def _tapped(plan: Plan) -> dict[Node, tuple[str, View]]:
     """For each step whose whole result is a tensor of the model, that tensor."""
     results, found = {step.result for step in plan.steps}, dict[Node, tuple[str, View]]()
+    results -= plan_storage(plan.imported, plan.items, plan.settings).tiled
     for name, x in plan.imported.values.items():
         if (
             x is not None

@@ -108,7 +108,6 @@ def convolve_tiles(k: hx.Builder, whole: tiles.Product, filter: Filter, padding:
                 panels=whole.panels.at(*phase.weights, group),
                 origin=phase.origin,
                 epilogue=replace(whole.epilogue, operands=operands),
-                tables=None if whole.tables is None else whole.tables.at(group),
             )
             tiles.run_product(k, part)
 

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import hvxdsl as hx
 from benchmarks.models import snr
+from benchmarks.quantising import quantised
 from hvxdsl.fastrpc import StatusError
 from hvxdsl.graph.driver import plan
 from hvxdsl.graph.report import kind_of
 from hvxdsl.graph.settings import Settings
+from hvxdsl.graph.storage import plan_storage
 from tests.cli.running import hvx
 from tests.graph.support import Model, reference
 
@@ -100,3 +103,59 @@ def test_bad_settings(options, words):
     m = Model()
     with pytest.raises(hx.HvxError, match=words):
         hx.compile(m.proto(m.Relu(m.input("x", [3]))), hmx=True, **options)
+
+
+def stem_and_block():
+    m = Model()
+    x = m.Relu(
+        m.Conv(
+            m.input("x", [1, 3, 20, 150]),
+            m.random(40, 3, 5, 5, scale=0.1),
+            m.random(40),
+            strides=[2, 2],
+            pads=[2] * 4,
+        )
+    )
+    y = m.Add(m.Conv(x, m.random(40, 40, 3, 3, scale=0.05), m.random(40), pads=[1] * 4), x)
+    return m.proto(helper.make_tensor_value_info(y, 1, None)), {"x": m.random(1, 3, 20, 150)}
+
+
+def test_an_image_is_read_with_its_channels_first():
+    model, inputs = stem_and_block()
+    assert kinds(model)[:2] == ["hmx conv + add, maximum", "hmx conv + add, add"]
+    assert_near(model, inputs, threads=2)
+
+
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+def test_bytes_are_requantised_by_the_unit(activations):
+    exact, inputs = stem_and_block()
+    model = quantised(exact, [inputs], activations=activations)
+    assert sum("hmx conv" in each for each in kinds(model, precision="int8")) == 2
+    with hx.load(hx.compile(model, hmx=True, precision="int8", threads=2)) as dsp:
+        (got,), (expected,) = dsp(**inputs).values(), reference(model, inputs).values()
+    steps = np.rint((got - expected) / np.diff(np.unique(expected)).min())
+    assert abs(steps).max() <= 2 and abs(steps.mean()) < 0.01 and (steps != 0).mean() < 0.15
+
+
+@pytest.mark.parametrize("precision", ["f16", "int8"])
+def test_activations_stay_in_tiles_between_pointwise_layers(precision):
+    m = Model()
+    x = m.Transpose(m.input("x", [1, 15, 24, 8]), perm=[0, 3, 1, 2])
+    first = m.Relu(m.Conv(x, m.random(96, 8, 3, 1, scale=0.2), m.random(96), pads=[1, 0, 1, 0]))
+    second = m.Add(m.Conv(first, m.random(96, 96, 1, 1, scale=0.1)), first)
+    last = m.Add(m.Conv(second, m.random(96, 96, 1, 1, scale=0.1)), second)
+    model, inputs = m.proto(helper.make_tensor_value_info(last, 1, None)), {"x": m.random(1, 15, 24, 8)}
+    model = model if precision == "f16" else quantised(model, [inputs])
+    planned = plan(model, settings=Settings(precision, 8, hmx=True))
+    assert len(plan_storage(planned.imported, planned.items, planned.settings).tiled) == 2
+    assert_near(model, inputs, db=60 if precision == "f16" else 34, precision=precision, vtcm=8, threads=2)
+
+
+def test_a_product_gathers_the_moments_that_the_next_norm_needs():
+    m = Model()
+    x = m.Conv(m.input("x", [1, 16, "n"]), m.random(70, 16, 1), m.random(70, scale=9))
+    normal = m.InstanceNormalization(x, m.random(70), m.random(70))
+    model = m.proto(m.Conv(m.Relu(normal), m.random(16, 70, 1)))
+    steps = plan(model, None, {"n": 700}, (), Settings.of(hmx=True)).steps
+    assert [step.is_measured for step in steps if "hmx" in kind_of(step)] == [True, False]
+    assert_near(model, {"x": m.random(1, 16, 333)}, max={"n": 700}, threads=3)

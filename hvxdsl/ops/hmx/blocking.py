@@ -43,6 +43,9 @@ class Problem:
     # The types of what DMA would carry: the input, and then the target and the epilogue's operands.
     far_input: hx.DType | None = None
     far_outputs: Sequence[hx.DType] = ()
+    is_planar: bool = False
+    packs: bool = True
+    tiled_outputs: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ class Blocking:
     def is_dealt(self) -> bool:
         """Whether row `r` of tile `i` is pixel `r * tall + i`. Each tap is then a later tile, not a copy."""
         geometry = self.problem.geometry
-        is_line = self.lines == geometry.down.number == 1 and not geometry.joins_taps
+        is_line = self.lines == geometry.down.number == 1 and not (
+            geometry.joins_taps or self.problem.tiled_outputs
+        )
         return is_line and geometry.across.span(self.tall) < self.tall * geometry.across.number
 
     @property
@@ -98,7 +103,7 @@ class Blocking:
                 (
                     threads,
                     lines,
-                    (width * geometry.channels + 2 * lanes) if geometry.joins_taps else width * lanes,
+                    ((width + lanes) * geometry.channels + lanes) if geometry.joins_taps else width * lanes,
                 ),
             ),
             "left": Buffer(dtype, (left_owners, left, geometry.segment_room, VECTORS, lanes)),
@@ -108,10 +113,15 @@ class Blocking:
             ),
             "tables": Buffer(hx.u32, (threads, self.wide if dtype is hx.u8 else 1, 2 * SIDE)),
             "results": Buffer(dtype, (threads, self.wide, self.tall, VECTORS, lanes)),
-            "sums": Buffer(dtype, (threads, rows, lanes)),
+            "lines": Buffer(dtype, (threads, 1 + len(problem.tiled_outputs - {0}), rows, lanes)),
         }
+        if not problem.packs:
+            del buffers["staged"], buffers["left"]
         if problem.far_input:
-            buffers["input"] = Buffer(problem.far_input, (threads, lines, width, self.channel_share))
+            shape = (
+                (geometry.channels, lines, width) if problem.is_planar else (lines, width, self.channel_share)
+            )
+            buffers["input"] = Buffer(problem.far_input, (threads, *shape))
         for number, each in enumerate(problem.far_outputs):
             buffers[f"output {number}"] = Buffer(each, (threads, self.lines, self.width, columns))
         return buffers

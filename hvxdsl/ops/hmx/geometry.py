@@ -13,6 +13,7 @@ SIDE, VECTORS = 32, 16  # A tile's columns, and an activation tile's vectors.
 TILE_BYTES, FIRST_ARCH = 2048, 73
 # What an operator takes at most, so that it fits a chip with 4 MiB.
 DEFAULT_VTCM = 7 << 19
+_MOST_PLANES = 4
 
 
 class Taps(NamedTuple):
@@ -52,6 +53,11 @@ class Geometry:
     @property
     def joins_taps(self) -> bool:
         return self.channels < SIDE and self.across.number > 1 and self.across.dilation == 1
+
+    @property
+    def takes_planes(self) -> bool:
+        """Whether the input may have adjacent pixels, and not adjacent channels."""
+        return self.joins_taps and 1 < self.channels <= _MOST_PLANES
 
     @property
     def segments(self) -> int:

@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import hvxdsl as hx
+from hvxdsl.ops.elements import Operand
 from hvxdsl.ops.hmx import sweeps
 from hvxdsl.ops.hmx.blocking import Blocking
-from hvxdsl.ops.hmx.geometry import SIDE, VECTORS
-from hvxdsl.ops.hmx.overflow import watching
+from hvxdsl.ops.hmx.geometry import SIDE, VECTORS, Geometry
+from hvxdsl.ops.hmx.overflow import Watch, watching
 from hvxdsl.ops.hmx.sweeps import Stage
 from hvxdsl.ops.sharing import maybe_range
-from hvxdsl.ops.views import Size, ceil_div, is_known, unravel
+from hvxdsl.ops.views import Size, ceil_div, is_known, rearranged, unravel
 
 _MOST_UNROLLED_TAPS = 3
 
@@ -42,6 +43,11 @@ def cut(tensor: hx.Tensor, corner: Sequence[Size], shape: Sequence[Size]) -> hx.
     return tensor
 
 
+def channels_first(image: hx.Tensor) -> hx.Tensor:
+    rank = len(image.shape)
+    return rearranged(image, [*range(rank - 3), rank - 1, rank - 3, rank - 2])
+
+
 def group_at(first: Size, total: Size, lanes: int) -> Size:
     """How many of the columns from `first`, a multiple of the lanes, are in one vector."""
     if is_known(total) and (total < lanes or total % lanes == 0):
@@ -56,6 +62,23 @@ def interleaved(rows: Sequence[hx.Vector]) -> list[hx.Vector]:
 
 def parted(tiles: Sequence[hx.Vector]) -> list[hx.Vector]:
     return [*hx.deinterleave(tiles[0], tiles[1])] if len(tiles) == 2 else hx.transpose(tiles, SIDE)
+
+
+class ReadyTiles(NamedTuple):
+    """In place of `Patches`, for an input that the last product left in tiles."""
+
+    whole: hx.Tensor
+    geometry: Geometry
+
+    def fetch(self, block: Block, channels: Columns) -> None:
+        pass
+
+    pack = fetch
+
+    def tiles(self, block: Block) -> hx.Tensor:
+        return rearranged(
+            self.whole.part(block.corner[1] // self.geometry.tile_rows, block.tall), [0, None, 1, 2, 3]
+        )
 
 
 class Patches:
@@ -90,38 +113,59 @@ class Patches:
             border.append(hx.clip(low - start, 0, taps.span(count)))
         return cut(image, [*corner, channels.first], [*shape, channels.number]), border
 
+    def _source(self, inside: hx.Tensor) -> tuple[hx.Tensor, hx.Tensor]:
+        """In the order of its memory, and where `pack` finds it."""
+        far = channels_first(inside) if self._blocking.problem.is_planar else inside
+        return far, far if self._input is None else cut(self._input, [0] * 3, far.shape)
+
     def fetch(self, block: Block, channels: Columns) -> None:
-        if self._input is not None:
-            inside, _ = self._inside(block, channels)
-            self._k.copy(cut(self._input, [0] * 3, inside.shape), inside)
+        far, near = self._source(self._inside(block, channels)[0])
+        if near is not far:
+            self._k.copy(near, far)
 
     def pack(self, block: Block, channels: Columns) -> None:
         k, lanes = self._k, self._geometry.dtype.lanes
         inside, border = self._inside(block, channels)
-        source = inside if self._input is None else cut(self._input, [0] * 3, inside.shape)
+        _, source = self._source(inside)
         self._clear(block, inside)
         with watching(k) as watch:
             for group in maybe_range(k, ceil_div(channels.number, lanes)):
                 first = channels.first + group * lanes
-                count = group_at(first, self._x.shape[-1], lanes)
-                some = source.part(group * lanes, count, 2)
-                operands = [
-                    each.part(first, count) if isinstance(each, hx.Tensor) else each
-                    for each in self._prologue.operands
-                ]
-                for line, place in sweeps.pixels(k, some):
-                    row = some.at(line, place)
-                    if self._prologue.function and row.dtype is hx.f16:
-                        watch(row.window(0))
-                    values = sweeps.evaluate(k, self._prologue, row, operands, [self._geometry.dtype] * 2)
-                    vector = sweeps.beyond(
-                        k, sweeps.narrowed(values, self._geometry.dtype), count, self._fill
-                    )
-                    at = border[0] + line, (border[1] + place) * self._step
-                    (self._staged.unaligned if self._step < lanes else self._staged.padded().vector)[at] = (
-                        watch(vector)
-                    )
+                if self._blocking.problem.is_planar:
+                    self._stage_planes(source, border, watch)
+                else:
+                    count = group_at(first, self._x.shape[-1], lanes)
+                    self._stage(source.part(group * lanes, count, 2), first, border, watch)
                 (self._deal if self._blocking.is_dealt else self._copy_taps)(block, first // SIDE)
+
+    def _converted(self, row: hx.Tensor, operands: Sequence[Operand], watch: Watch) -> hx.Vector:
+        k, dtype = self._k, self._geometry.dtype
+        if self._prologue.function:
+            watch(row.window(0))
+        values = sweeps.evaluate(k, self._prologue, row, operands, (dtype, dtype))
+        return watch(sweeps.beyond(k, sweeps.narrowed(values, dtype), row.shape[0], self._fill))
+
+    def _stage(self, source: hx.Tensor, first: Size, border: Sequence[Size], watch: Watch) -> None:
+        """If taps are joined, each pixel's vector is stored over the end of the last."""
+        staged = self._staged.unaligned if self._geometry.joins_taps else self._staged.vector
+        operands = [
+            each.part(first, source.shape[2]) if isinstance(each, hx.Tensor) else each
+            for each in self._prologue.operands
+        ]
+        for line, place in sweeps.pixels(self._k, source):
+            vector = self._converted(source.at(line, place), operands, watch)
+            staged[border[0] + line, (border[1] + place) * self._step] = vector
+
+    def _stage_planes(self, planes: hx.Tensor, border: Sequence[Size], watch: Watch) -> None:
+        k, lanes, (_, lines, width) = self._k, self._geometry.dtype.lanes, planes.shape
+        for place in k.range(0, width, lanes, peel=False):
+            some = planes.part(place, hx.minimum(width - place, lanes), 2)
+            for line in k.range(lines, peel=False):
+                channels = [self._converted(some.at(each, line), (), watch) for each in range(self._step)]
+                for number, vector in enumerate(hx.interleave_all(channels)):
+                    self._staged.unaligned[
+                        border[0] + line, (border[1] + place) * self._step + number * lanes
+                    ] = vector
 
     def _clear(self, block: Block, inside: hx.Tensor) -> None:
         k, geometry, staged = self._k, self._geometry, self._staged.padded()

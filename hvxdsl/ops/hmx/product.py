@@ -7,18 +7,17 @@ what they need next. Each loop nest has two phases, so that the first block is p
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import hvxdsl as hx
 from hvxdsl.ops.checks import misuse
-from hvxdsl.ops.elements import Operand, require_operands, tensors_in
-from hvxdsl.ops.hmx import sweeps
+from hvxdsl.ops.elements import require_operands, tensors_in
 from hvxdsl.ops.hmx.blocking import Blocking, Problem, choose_blocking
-from hvxdsl.ops.hmx.geometry import DEFAULT_VTCM, SIDE, VECTORS, Geometry
-from hvxdsl.ops.hmx.overflow import watching
-from hvxdsl.ops.hmx.patches import Block, Columns, Patches, cut, group_at, parted
+from hvxdsl.ops.hmx.geometry import DEFAULT_VTCM, SIDE, Geometry
+from hvxdsl.ops.hmx.patches import Block, Columns, Patches, ReadyTiles, channels_first
+from hvxdsl.ops.hmx.results import Results, is_far
 from hvxdsl.ops.hmx.sweeps import Stage
 from hvxdsl.ops.sharing import maybe_range, threads_of
 from hvxdsl.ops.views import Frame, Size, broadcast_strides, ceil_div, is_known, round_up, unravel
@@ -44,14 +43,13 @@ class Product:
     # For bytes: the input's zero point, and a conversion table for each column of tiles.
     fill: int = 0
     tables: hx.Tensor | None = None
-
-
-def _is_far(tensor: Operand) -> bool:
-    """Whether DMA should carry it. What is broadcast is small, and goes through the cache."""
-    if not isinstance(tensor, hx.Tensor) or tensor.memory == "vtcm":
-        return False
-    axes = [*zip(tensor.strides[-3:], tensor.max_shape[-3:], strict=True)]
-    return not any(is_known(step, 0) and size > 1 for step, size in axes) and is_known(axes[-1][0], 1)
+    # Whole tensors in VTCM may lie in tiles, if the product is pointwise or for `y` if its lines fill whole
+    # vectors. `y` and the epilogue's operands count from 0.
+    x_tiles: hx.Tensor | None = None
+    output_tiles: Mapping[int, hx.Tensor] = field(default_factory=dict)
+    moments: hx.Tensor | None = (
+        None  # See `moments.new_moments`. Those of the columns of an f16 `y` are added.
+    )
 
 
 def _aligned(product: Product) -> tuple[hx.Tensor, list[Any]]:
@@ -86,9 +84,20 @@ def _grouped(
 def run_product(k: hx.Builder, product: Product) -> None:
     require_operands([*product.epilogue.operands, *product.prologue.operands])
     x, outputs = _aligned(product)
-    far = [each.dtype for each in outputs if _is_far(each)]
+    far = [each.dtype for each in outputs if is_far(each)]
+    is_planar = product.geometry.takes_planes and not is_known(x.strides[-1], 1)
     lines, width, columns = outputs[0].max_shape[-3:]
-    problem = Problem(product.geometry, lines, width, columns, x.dtype if _is_far(x) else None, far)
+    problem = Problem(
+        product.geometry,
+        lines,
+        width,
+        columns,
+        x.dtype if is_far(channels_first(x) if is_planar else x) else None,
+        far,
+        is_planar,
+        product.x_tiles is None,
+        frozenset(product.output_tiles),
+    )
     vtcm = product.vtcm // (k.threads if k.in_parallel else 1)
     blocking = choose_blocking(problem, threads_of(k), vtcm)
     if blocking is None:
@@ -98,7 +107,7 @@ def run_product(k: hx.Builder, product: Product) -> None:
         for name, each in blocking.buffers.items()
     }
     for each in tensors_in([*outputs, *product.prologue.operands]):
-        if each.memory != "vtcm" and not _is_far(each) and is_known(each.strides[-1], 1):
+        if each.memory != "vtcm" and not is_far(each) and is_known(each.strides[-1], 1):
             k.prefetch(
                 each, *[0] * len(each.shape), count=hx.minimum(each.shape[-1], 0xFFFF // each.dtype.size)
             )
@@ -106,8 +115,12 @@ def run_product(k: hx.Builder, product: Product) -> None:
     nest.share_rows() if blocking.shares_rows else nest.share_columns()
 
 
-def _share(count: Size, thread: Size, threads: int) -> tuple[Size, Size]:
-    return ceil_div(count * thread, threads), ceil_div(count * (thread + 1), threads)
+class _Thread(NamedTuple):
+    number: Size
+    left: Patches | ReadyTiles
+    right: hx.Tensor
+    tables: hx.Tensor
+    results: Results
 
 
 class _Nest:
@@ -150,85 +163,87 @@ class _Nest:
         rows = shape[0] * blocking.pitch if blocking.lines > 1 else shape[1]
         return Block(image, corner, shape, ceil_div(rows, geometry.tile_rows))
 
-    def _phases(self) -> Iterator[tuple[Size, Size, dict[str, hx.Tensor], Patches]]:
+    def _phases(self) -> Iterator[tuple[Size, _Thread]]:
         """All threads end the first before any starts the second."""
-        k, product, threads = self._k, self._product, self._blocking.threads
+        k, product, blocking = self._k, self._product, self._blocking
         for phase in k.range(2, peel=False):
-            loop: Iterable[Size] = k.parallel(threads, peel=False) if threads > 1 else [0]
-            for thread in loop:
+            loop: Iterable[Size] = k.parallel(blocking.threads, peel=False) if blocking.threads > 1 else [0]
+            for number in loop:
                 own = {
-                    name: each.at(thread if each.shape[0] > 1 else 0) for name, each in self._buffers.items()
+                    name: each.at(number if each.shape[0] > 1 else 0) for name, each in self._buffers.items()
                 }
-                patches = Patches(
-                    k, self._x, product.origin, product.prologue, product.fill, self._blocking, own
+                left = (
+                    Patches(k, self._x, product.origin, product.prologue, product.fill, blocking, own)
+                    if product.x_tiles is None
+                    else ReadyTiles(product.x_tiles, product.geometry)
                 )
-                yield phase, thread, own, patches
+                moments = None if product.moments is None else product.moments.at(number)
+                results = Results(
+                    k, self._outputs, product.output_tiles, product.epilogue, moments, blocking, own
+                )
+                yield phase, _Thread(number, left, own["right"], own["tables"], results)
                 k.wait()
 
+    def _share(self, count: Size, thread: _Thread) -> tuple[Size, Size]:
+        first, stop = (ceil_div(count * (thread.number + each), self._blocking.threads) for each in (0, 1))
+        return first, stop
+
     def share_rows(self) -> None:
-        k, threads = self._k, self._blocking.threads
-        channels, columns = Columns(0, self._x.shape[-1]), Columns(0, self._columns)
-        for phase, thread, own, patches in self._phases():
-            first, stop = _share(math.prod(self._counts), thread, threads)
+        k, channels, columns = self._k, Columns(0, self._x.shape[-1]), Columns(0, self._columns)
+        for phase, thread in self._phases():
+            first, stop = self._share(math.prod(self._counts), thread)
             with k.when(phase == 0):
                 with k.when(first < stop):
-                    patches.fetch(self._block(first), channels)
-                self._fetch_tables(own, columns)
-                low, high = _share(ceil_div(self._columns, SIDE), thread, threads)
-                self._fetch_weights(own["right"], low, low, high - low)
+                    thread.left.fetch(self._block(first), channels)
+                self._fetch_tables(thread.tables, columns)
+                low, high = self._share(ceil_div(self._columns, SIDE), thread)
+                self._fetch_weights(thread.right, low, low, high - low)
                 k.wait(leave=1)
             # Each trip finishes one block and packs the next.
             for number in k.range(first + phase, hx.where(phase == 0, first, stop) + 1, peel=False):
                 with k.when(number > first):
                     block = self._block(number - 1)
-                    self._fetch_operands(own, block, columns)
-                    self._multiply(own, patches, block, columns)
+                    self._multiply(thread, block, columns)
                     k.wait()
-                    self._finish(own, block, columns)
+                    thread.results.finish(block, columns)
                 with k.when(number < stop):
-                    patches.pack(self._block(number), channels)
+                    thread.left.pack(self._block(number), channels)
                 with k.when(number + 1 < stop):
-                    patches.fetch(self._block(number + 1), channels)
+                    thread.left.fetch(self._block(number + 1), channels)
+
+    def _own_columns(self, total: Size, thread: _Thread) -> tuple[Size, Size]:
+        """Where a share of whole vectors starts and stops."""
+        lanes = self._product.geometry.dtype.lanes
+        first, stop = self._share(ceil_div(total, lanes), thread)
+        return first * lanes, hx.minimum(stop * lanes, total)
 
     def share_columns(self) -> None:
-        k, blocking, lanes = self._k, self._blocking, self._product.geometry.dtype.lanes
-        step = blocking.wide * SIDE
+        k, step = self._k, self._blocking.wide * SIDE
         for number in maybe_range(k, math.prod(self._counts)):
             block = self._block(number)
-            for phase, thread, own, patches in self._phases():
-                first, stop = (
-                    each * lanes for each in _share(ceil_div(self._columns, lanes), thread, blocking.threads)
-                )
-                stop = hx.minimum(stop, self._columns)
+            for phase, thread in self._phases():
+                first, stop = self._own_columns(self._columns, thread)
                 with k.when(phase == 0):
-                    low, high = (
-                        hx.minimum(each * lanes, self._x.shape[-1])
-                        for each in _share(ceil_div(self._x.shape[-1], lanes), thread, blocking.threads)
-                    )
-                    channels = Columns(
-                        _share(ceil_div(self._x.shape[-1], lanes), thread, blocking.threads)[0] * lanes,
-                        hx.clip(high - low, 0, blocking.channel_share),
-                    )
+                    low, high = self._own_columns(self._x.shape[-1], thread)
+                    channels = Columns(low, hx.clip(high - low, 0, self._blocking.channel_share))
                     with k.when(channels.number > 0):
-                        patches.fetch(block, channels)
-                    self._stream_weights(own, first, stop)
+                        thread.left.fetch(block, channels)
+                    self._stream_weights(thread, first, stop)
                     k.wait(leave=1)
                     with k.when(channels.number > 0):
-                        patches.pack(block, channels)
+                        thread.left.pack(block, channels)
                 with k.otherwise():
                     for start in k.range(first, stop, step, peel=False):
                         columns = Columns(start, hx.clip(stop - start, 1, step))
-                        self._fetch_operands(own, block, columns)
-                        self._multiply(own, patches, block, columns)
-                        self._stream_weights(own, start + step, stop)
+                        self._multiply(thread, block, columns)
+                        self._stream_weights(thread, start + step, stop)
                         k.wait(leave=1)
-                        self._finish(own, block, columns)
-                        k.wait(leave=int("output 0" in own and _is_far(self._y)))
+                        k.wait(leave=thread.results.finish(block, columns))
 
-    def _stream_weights(self, own: dict[str, hx.Tensor], first: Size, stop: Size) -> None:
+    def _stream_weights(self, thread: _Thread, first: Size, stop: Size) -> None:
         columns = Columns(first, hx.clip(stop - first, 0, self._blocking.wide * SIDE))
-        self._fetch_tables(own, columns)
-        self._fetch_weights(own["right"], 0, first // SIDE, ceil_div(columns.number, SIDE))
+        self._fetch_tables(thread.tables, columns)
+        self._fetch_weights(thread.right, 0, first // SIDE, ceil_div(columns.number, SIDE))
 
     def _fetch_weights(self, right: hx.Tensor, place: Size, first: Size, count: Size) -> None:
         geometry, panels = self._product.geometry, self._product.panels
@@ -241,88 +256,23 @@ class _Nest:
         )
         self._k.copy(target, source)
 
-    def _fetch_tables(self, own: dict[str, hx.Tensor], columns: Columns) -> None:
+    def _fetch_tables(self, own: hx.Tensor, columns: Columns) -> None:
         k, tables, count = self._k, self._product.tables, ceil_div(columns.number, SIDE)
         if tables is None:
             for first, word in ((0, _HALF_ONE), (SIDE, 0)):
-                own["tables"].vector[0, first] = k.splat(hx.u32, word)
+                own.vector[0, first] = k.splat(hx.u32, word)
         else:
             k.copy(
-                own["tables"].part(0, count),
+                own.part(0, count),
                 tables.part(hx.minimum(columns.first // SIDE, tables.shape[0] - 1), count),
             )
 
-    def _places(self, own: dict[str, hx.Tensor], block: Block, columns: Columns) -> list[tuple[Any, Any]]:
-        """For the target and each operand: the block's part of it, and where the epilogue finds that."""
-        places, spare = [], (own[name] for name in own if name.startswith("output"))
-        for each in self._outputs:
-            shape = (*block.shape, columns.number)
-            far = (
-                cut(each.at(*block.image), (*block.corner, columns.first), shape)
-                if isinstance(each, hx.Tensor)
-                else each
-            )
-            buffer = next(spare, None) if _is_far(each) else None
-            places.append((far, far if buffer is None else cut(buffer, [0] * 3, shape)))
-        return places
-
-    def _fetch_operands(self, own: dict[str, hx.Tensor], block: Block, columns: Columns) -> None:
-        for far, near in self._places(own, block, columns)[1:]:
-            if near is not far:
-                self._k.copy(near, far)
-
-    def _multiply(self, own: dict[str, hx.Tensor], patches: Patches, block: Block, columns: Columns) -> None:
-        left, results, count = patches.tiles(block), own["results"], ceil_div(columns.number, SIDE)
-        across, down, *within = results.strides
+    def _multiply(self, thread: _Thread, block: Block, columns: Columns) -> None:
+        thread.results.fetch(block, columns)
+        left, count, tables = thread.left.tiles(block), ceil_div(columns.number, SIDE), thread.tables
         self._k.multiply_tiles(
-            results.view((block.tall, count, *results.shape[2:]), strides=(down, across, *within)),
+            thread.results.tiles(block, columns),
             left,
-            own["right"].part(0, count).part(0, left.shape[1] * left.shape[2], axis=1),
-            own["tables"] if self._product.tables is None else own["tables"].part(0, count),
+            thread.right.part(0, count).part(0, left.shape[1] * left.shape[2], axis=1),
+            tables if self._product.tables is None else tables.part(0, count),
         )
-
-    def _finish(self, own: dict[str, hx.Tensor], block: Block, columns: Columns) -> None:
-        k, geometry, epilogue = self._k, self._product.geometry, self._product.epilogue
-        places, lanes = self._places(own, block, columns), geometry.dtype.lanes
-        with watching(k) as watch:
-            for group in maybe_range(k, ceil_div(columns.number, lanes)):
-                count = group_at(columns.first + group * lanes, self._columns, lanes)
-                self._unpack(own, block, group * geometry.together)
-                sums = own["sums"].view(
-                    (*block.shape, count), strides=(self._blocking.pitch * lanes, lanes, 1)
-                )
-                parts = [
-                    each.part(group * lanes, count, 2) if isinstance(each, hx.Tensor) else each
-                    for _, each in places
-                ]
-                for pixel in sweeps.pixels(k, sums):
-                    target, *operands = (
-                        each.at(*pixel) if isinstance(each, hx.Tensor) else each for each in parts
-                    )
-                    watch(sums.window(*pixel, 0))
-                    values = sweeps.evaluate(
-                        k, epilogue, sums.at(*pixel), operands, (geometry.dtype, target.dtype)
-                    )
-                    sweeps.store(k, target, values, lanes, watch)
-        far, near = places[0]
-        if near is not far:
-            k.copy(far, near)
-
-    def _unpack(self, own: dict[str, hx.Tensor], block: Block, first: Size) -> None:
-        """From the results' tiles to a vector for each row."""
-        k, together, results = self._k, self._product.geometry.together, own["results"]
-        vectors = results.view((results.shape[0], results.shape[1] * VECTORS, results.shape[3]))
-
-        def move(vector: Size, row: Size, apart: Size) -> None:
-            for number, each in enumerate(
-                parted([vectors.vector[first + at, vector, 0] for at in range(together)])
-            ):
-                own["sums"].vector[row + number * apart, 0] = each
-
-        if self._blocking.is_dealt:
-            for vector in k.range(VECTORS, peel=False):
-                for tile in k.range(block.tall, peel=False):
-                    move(tile * VECTORS + vector, vector * together * block.tall + tile, block.tall)
-        else:
-            for vector in k.range(block.tall * VECTORS, peel=False):
-                move(vector, vector * together, 1)

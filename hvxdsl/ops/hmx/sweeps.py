@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import hvxdsl as hx
 from hvxdsl.ops import elements
 from hvxdsl.ops.elements import WORDS, Function, Operand
-from hvxdsl.ops.hmx.overflow import Watch
 from hvxdsl.ops.sharing import maybe_range
 from hvxdsl.ops.views import Size, is_known
 
@@ -51,9 +50,10 @@ def beyond(k: hx.Builder, vector: hx.Vector, count: Size, fill: Size) -> hx.Vect
     return vector if is_known(count, vector.dtype.lanes) else hx.where(k.valid(0, count), vector, fill)
 
 
-def store(k: hx.Builder, row: hx.Tensor, values: Sequence[Any], lanes: int, watch: Watch) -> None:
-    is_rounded = row.dtype is hx.f16 and all(getattr(each, "dtype", None) is hx.f32 for each in values)
-    if is_rounded and all(isinstance(each, hx.Vector) for each in values):
+def store(
+    k: hx.Builder, row: hx.Tensor, values: Sequence[Any], lanes: int, watch: Callable[[hx.Vector], hx.Vector]
+) -> None:
+    if row.dtype is hx.f16 and all(isinstance(each, hx.Vector) and each.dtype.is_float for each in values):
         row.put(0, value=watch(beyond(k, narrowed(values, hx.f16), row.shape[0], 0)))
     else:
         elements.store(k, row, 0, values, lanes // len(values), row.shape[0])
