@@ -106,7 +106,7 @@ def resnet(folder: Path) -> None:
     )
 
 
-def _hello(folder: Path) -> dict[str, Array]:
+def hello(folder: Path) -> dict[str, Array]:
     return _phrase(folder, next(iter(PHRASES)))
 
 
@@ -117,7 +117,7 @@ def _phrase(folder: Path, phonemes: str) -> dict[str, Array]:
 
 
 def whisper(folder: Path) -> None:
-    (samples,) = expected_of(folder / "kokoro.onnx", _hello(folder))["waveform"]
+    (samples,) = expected_of(folder / "kokoro.onnx", hello(folder))["waveform"]
     inputs = {"input_features": transcribe.features(transcribe.resampled(samples, speak.RATE))}
     for name in ("whisper_encoder_erf.onnx", "whisper_encoder.onnx"):
         audio = compare(folder / name, inputs, 18.47e9)
@@ -146,31 +146,37 @@ def kokoro(folder: Path) -> None:
             speak.write_wav(folder / "hello.wav", got)
 
 
-def kokoro_halves(folder: Path) -> None:
+def kokoro_half(folder: Path, half: str) -> tuple[onnx.ModelProto, dict[str, int]]:
+    """The "trunk" or the "vocoder", and its bounds."""
     model = onnx.load(folder / "kokoro.onnx")
+    declared = {each.name: each for each in model.graph.input}
+    inputs, outputs, bounds = {
+        "trunk": ([*declared], [FEATURES, PITCH], {"sequence_length": 64, f"{FEATURES}:2": 400}),
+        "vocoder": ([FEATURES, HARMONICS, "style"], ["waveform"], {"frames": 400, "hops": 24_001}),
+    }[half]
+    declared[FEATURES] = helper.make_tensor_value_info(FEATURES, 1, [1, 512, "frames"])
+    declared[HARMONICS] = helper.make_tensor_value_info(HARMONICS, 1, [1, 22, "hops"])
+    nodes = [model.graph.node[index] for index in nodes_between(model.graph, inputs, outputs)[0]]
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    graph = helper.make_graph(
+        nodes, half, [declared[name] for name in inputs], results, model.graph.initializer
+    )
+    return helper.make_model(graph, opset_imports=model.opset_import), bounds
+
+
+def kokoro_halves(folder: Path) -> None:
     calls = [_phrase(folder, phonemes) for phonemes in list(PHRASES)[:2]]
     whole = [
         each | expected_of(folder / "kokoro.onnx", each, FEATURES, PITCH, HARMONICS, "waveform")
         for each in calls
     ]
-    declared = {each.name: each for each in model.graph.input}
-    declared[FEATURES] = helper.make_tensor_value_info(FEATURES, 1, [1, 512, "frames"])
-    declared[HARMONICS] = helper.make_tensor_value_info(HARMONICS, 1, [1, 22, "hops"])
-    halves = {
-        "trunk": ([*calls[0]], [FEATURES, PITCH], {"sequence_length": 64, f"{FEATURES}:2": 400}),
-        "vocoder": ([FEATURES, HARMONICS, "style"], ["waveform"], {"frames": 400, "hops": 24_001}),
-    }
-    for half, (inputs, outputs, bounds) in halves.items():
+    for half in ("trunk", "vocoder"):
         print(f"Kokoro's {half}")
-        nodes = [model.graph.node[index] for index in nodes_between(model.graph, inputs, outputs)[0]]
-        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(
-            nodes, half, [declared[name] for name in inputs], results, model.graph.initializer
-        )
-        library = built(helper.make_model(graph, opset_imports=model.opset_import), max=bounds)
+        model, bounds = kokoro_half(folder, half)
+        library = built(model, max=bounds)
         for tensors in whole:
-            got, _ = run(library, {name: tensors[name] for name in inputs})
-            print("  " + ", ".join(f"{snr(got[name], tensors[name]):.1f} dB" for name in outputs))
+            got, _ = run(library, {each.name: tensors[each.name] for each in model.graph.input})
+            print("  " + ", ".join(f"{snr(got[name], tensors[name]):.1f} dB" for name in got))
 
 
 PARTS: dict[str, Callable[[Path], None]] = {

@@ -11,8 +11,10 @@ from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.nodes import LANES, Node
 from hvxdsl.graph.sizes import Size, Symbol, product
 from hvxdsl.graph.storage import Storage
+from hvxdsl.graph.tiling import TileStep
 from hvxdsl.graph.views import View
 from hvxdsl.ops import winograd
+from hvxdsl.ops.hmx.geometry import SIDE
 from hvxdsl.sim import Chip
 
 # What one packet can do, by the bytes of a factor.
@@ -73,6 +75,10 @@ def bounds_of(
             cold, warm = (cold + nbytes, warm) if is_weights and x.node not in seen else (cold, warm + nbytes)
             seen.add(x.node)
         limits = {name: each * chip.vector_issue / threads for name, each in packets.items()}
+        if isinstance(step, TileStep):
+            # A tile of bytes has twice the rows.
+            pair = chip.hmx_u8 / 2 if step.bytes else chip.hmx_f16
+            limits["multiplies"] = count(multiply_adds(step)) / SIDE**3 * pair
         fetched = cold + max(warm - (chip.l2_kib << 10), 0)
         limits["memory"] = fetched / max(chip.read_bandwidth, chip.dma_bandwidth)
         yield max(Bound(math.ceil(cycles), name) for name, cycles in limits.items())

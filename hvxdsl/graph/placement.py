@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from hvxdsl.graph import nodes
 from hvxdsl.graph.fusion import Step
+from hvxdsl.graph.integers import is_byte
 from hvxdsl.graph.nodes import Node
 from hvxdsl.graph.views import View
 
@@ -60,7 +61,8 @@ def place_in_vtcm(
                 barred.add(x.node)
     for x in outputs:
         uses.get(x.node, []).append(len(steps))
-    sizes = {node: nbytes(node) for node in uses if node not in barred and node.dtype.kind == "f"}
+    bulk = (node for node in uses if node.dtype.kind == "f" or is_byte(node.dtype))
+    sizes = {node: nbytes(node) for node in bulk if node not in barred}
     lives = {node: range(uses[node][0], uses[node][-1] + 1) for node in sizes}
     candidates = [node for node, size in sizes.items() if _FEWEST_BYTES <= size <= room]
     offsets, held = dict[Node, int](), defaultdict[int, list[Node]](list)

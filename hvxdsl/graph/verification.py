@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -25,8 +26,10 @@ from hvxdsl.graph.nodes import HALF, LANES, Array, Node
 from hvxdsl.graph.reference import Reference
 from hvxdsl.graph.sizes import same
 from hvxdsl.graph.storage import plan_storage
+from hvxdsl.graph.tiling import TileStep
 from hvxdsl.graph.views import View
 from hvxdsl.skel import Options
+from hvxdsl.skel.abi import OVERFLOW
 from hvxdsl.verification.compare import Difference
 
 Waiting = Callable[[str], contextlib.AbstractContextManager[None]]
@@ -172,7 +175,11 @@ def verify_model(
     with waiting("Running onnxruntime and the library"):
         expected = Reference(imported.model, inputs, [*imported.outputs])(inputs)
         with load(library, **device) as dsp:
-            got, cycles = dsp(**inputs), dsp.last.cycles
+            try:
+                got, cycles = dsp(**inputs), dsp.last.cycles
+            except StatusError as error:
+                error.hint = _overflows(plan, inputs) if error.status == OVERFLOW else error.hint
+                raise
     outputs = [
         _compare(name, got[name], expected[name], TOLERANCES[plan.settings.precision]) for name in expected
     ]
@@ -184,6 +191,24 @@ def verify_model(
         plan = replace(plan, items=fusion.plan(imported.graph, [*imported.outputs.values(), *kept]))
     steps = _diagnose(plan, options, inputs, waiting, device)
     return Verdict(outputs, steps, len(plan.steps) - len(steps), cycles)
+
+
+def _overflows(plan: Plan, inputs: Mapping[str, Array]) -> str:
+    """Advice, from the nodes on the matrix unit that read or give too large a value in onnxruntime."""
+    imported, places = plan.imported, report.homes(plan.imported, plan.steps)
+    floats = {name for name, x in imported.values.items() if x is not None and x.is_float and x.array is None}
+    on_unit = {
+        node.output[0]: floats.intersection((*node.input, *node.output))
+        for index, node in enumerate(imported.model.graph.node)
+        if any(isinstance(plan.steps[number], TileStep) for number in places.get(index, ()))
+    }
+    values = {
+        **inputs,
+        **Reference(imported.model, inputs, [*set[str]().union(*on_unit.values()) - {*inputs}])(inputs),
+    }
+    large = {name for name, each in values.items() if not np.abs(each).max(initial=0) < np.finfo(HALF).max}
+    options = [f"--keep-f32 {shlex.quote(name)}" for name, own in on_unit.items() if own & large]
+    return f"Give {' '.join(options[:_MOST_SHOWN]) or '--keep-f32 for the products whose sums may be large'}."
 
 
 def _as_declared(array: Array, x: View) -> Array:

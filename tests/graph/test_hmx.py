@@ -88,6 +88,9 @@ def test_an_overflow_fails_the_call_until_its_node_is_kept(tmp_path):
     path = m.save(tmp_path / "m.onnx", model.graph.output[0].name)
     report = hvx("compile", path, "--hmx", "--keep-f32", "/layer/up", "--report").stdout
     assert report.count("hmx matmul") == 1
+    np.savez(tmp_path / "in.npz", x=ones * 700, bias=ones[0])
+    advice = hvx("verify", path, "--hmx", "--threads", "1", "--inputs", tmp_path / "in.npz", status=1).stderr
+    assert "Give --keep-f32 t0_0 " in advice
     assert "matches no node" in hvx("compile", path, "--hmx", "--keep-f32", "up", "--report", status=1).stderr
 
 
