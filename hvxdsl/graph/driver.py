@@ -23,6 +23,7 @@ from hvxdsl.graph.program import Observer, Program, identifier
 from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import UNBOUNDED, Symbol
 from hvxdsl.graph.tiling import use_matrix_unit
+from hvxdsl.graph.views import View
 from hvxdsl.isa import Target
 from hvxdsl.lang.trace import link, record
 from hvxdsl.ops.hmx.geometry import FIRST_ARCH
@@ -161,13 +162,12 @@ def plan(
             if not imported.outputs
             else [*imported.outputs.values()]
         )
-        items = fusion.plan(imported.graph, kept)
-        return Plan(
-            model,
-            imported,
-            use_matrix_unit(imported, items, kept, settings) if settings.hmx else items,
-            settings,
-        )
+        return Plan(model, imported, items_of(imported, kept, settings), settings)
+
+
+def items_of(imported: Imported, kept: Sequence[View], settings: Settings) -> list[Step | Symbol | Check]:
+    items = fusion.plan(imported.graph, kept)
+    return use_matrix_unit(imported, items, kept, settings) if settings.hmx else items
 
 
 def options_for(threads: int, target: Target | str | None, power: str | None, opt: int) -> Options:

@@ -14,9 +14,9 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl.fastrpc import StatusError, load
 from hvxdsl.fastrpc.marshal import marshal
-from hvxdsl.graph import fusion, report, routines
+from hvxdsl.graph import report, routines
 from hvxdsl.graph.arithmetic import held_as
-from hvxdsl.graph.driver import Plan
+from hvxdsl.graph.driver import Plan, items_of
 from hvxdsl.graph.elementwise import LARGEST
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.importer import quoted
@@ -188,7 +188,7 @@ def verify_model(
     if plan.settings.precision == "int8":
         # A later scale may magnify a step, so each rounding is judged by itself.
         kept = [x for x in imported.values.values() if x is not None and is_byte(x.dtype)]
-        plan = replace(plan, items=fusion.plan(imported.graph, [*imported.outputs.values(), *kept]))
+        plan = replace(plan, items=items_of(imported, [*imported.outputs.values(), *kept], plan.settings))
     steps = _diagnose(plan, options, inputs, waiting, device)
     return Verdict(outputs, steps, len(plan.steps) - len(steps), cycles)
 
