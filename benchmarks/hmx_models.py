@@ -1,7 +1,8 @@
-"""Whole models on the matrix unit against onnxruntime, on four threads with 8 MiB of VTCM. Times are modelled.
+"""Whole models on the matrix unit against onnxruntime, on four threads with 8 MiB of VTCM.
 
 Run it with `python -m benchmarks.hmx_models FOLDER [PART...]`, on a folder that examples/export_models.py has
 filled. The parts are the functions of PARTS, and each takes minutes. It exits with 1 if a goal is missed.
+All times are modelled.
 """
 
 from __future__ import annotations

@@ -73,7 +73,8 @@ class ReadyTiles(NamedTuple):
     def fetch(self, block: Block, channels: Columns) -> None:
         pass
 
-    pack = fetch
+    def pack(self, block: Block, channels: Columns) -> None:
+        pass
 
     def tiles(self, block: Block) -> hx.Tensor:
         return rearranged(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 SIDE, TILE_BYTES = 32, 2048
+# A product reads each operand many times, and comparing its bytes is far quicker than decoding them.
+_REMEMBERED = 256
 
 
 @cache
@@ -32,19 +34,21 @@ def _rows(elements: Array, together: int) -> Array:
     return elements.reshape(-1, SIDE, together).swapaxes(1, 2)
 
 
-def activations(content: Array, kind: str) -> Array:
+@lru_cache(_REMEMBERED)
+def activations(content: bytes, kind: str) -> Array:
     """[row, depth]. `kind` is "hf", "ub" or "cm"."""
     rows, together = {"hf": (SIDE, 2), "ub": (2 * SIDE, 4), "cm": (2 * SIDE, 1)}[kind]
-    tiles = _rows(content.view("<u2") if kind == "hf" else content, together).reshape(-1, rows, SIDE)
+    tiles = _rows(np.frombuffer(content, "<u2" if kind == "hf" else "u1"), together).reshape(-1, rows, SIDE)
     matrix = tiles.swapaxes(0, 1).reshape(rows, -1)
     return half_values(matrix) if kind == "hf" else matrix.astype(np.float64)
 
 
-def weights(content: Array, kind: str) -> Array:
+@lru_cache(_REMEMBERED)
+def weights(content: bytes, kind: str) -> Array:
     """[depth, column]. `kind` is "hf", "b" or "n"."""
     if kind == "hf":
-        return half_values(_rows(content.view("<u2"), 2).reshape(-1, SIDE))
-    rows = _rows(content.view(np.int8), 4)
+        return half_values(_rows(np.frombuffer(content, "<u2"), 2).reshape(-1, SIDE))
+    rows = _rows(np.frombuffer(content, np.int8), 4)
     if kind == "n":
         rows = np.concatenate([rows << 4 >> 4, rows >> 4], axis=1)
     return rows.reshape(-1, SIDE).astype(np.float64)

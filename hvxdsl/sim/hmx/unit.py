@@ -134,12 +134,14 @@ class MatrixUnit:
                 message = "the two tiles of an activation at {place} have a multiple of 256 KiB between them"
                 raise self._memory.fault_at("hmx-boundary", address, message, "That has faulted a phone.")
             both = np.concatenate([self._operand(thread, place, TILE_BYTES, TILE_BYTES) for place in places])
-            return tiles.activations(both[skipped:][:TILE_BYTES], layout)
+            return tiles.activations(both[skipped:][:TILE_BYTES].tobytes(), layout)
         count = further // TILE_BYTES + 1 if issue.has("deep") else 1
         if count > (most := _MOST_HALF_TILES if layout == "hf" else _MOST_BYTE_TILES):
             message = f"the activation is {count} tiles deep, but only {most} are known to work"
             raise SimulationError("unsupported", message, hint="Further packets add to the same sums.")
-        matrix = tiles.activations(self._operand(thread, address, count * TILE_BYTES, TILE_BYTES), layout)
+        matrix = tiles.activations(
+            self._operand(thread, address, count * TILE_BYTES, TILE_BYTES).tobytes(), layout
+        )
         return matrix[:, : count * channels]
 
     def _multiply(self, thread: Thread, activation: Issue, weight: Issue) -> float:
@@ -153,7 +155,7 @@ class MatrixUnit:
         size = blocks * depth * _WEIGHT_BYTES[kind] // SIDE
         if (weight.rt | _VECTOR_BYTES - 1) + 1 < size:
             raise undescribed(f"a weight whose Rt is {weight.rt}, when the activation needs {size} bytes,")
-        right = tiles.weights(self._operand(thread, weight.rs, size, _VECTOR_BYTES), kind)
+        right = tiles.weights(self._operand(thread, weight.rs, size, _VECTOR_BYTES).tobytes(), kind)
         for block, sums in enumerate(self._sums(is_float)[:blocks]):
             own, step = right[block * depth :][:depth], _ONE_THREAD_PRODUCTS // sums.size
             for first in range(0, depth, step):
