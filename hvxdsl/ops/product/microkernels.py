@@ -30,6 +30,7 @@ class Piece(NamedTuple):
 class Microkernel(NamedTuple):
     sum_type: hx.DType
     depth: int  # The weights of a column that one packed line holds.
+    rate: int  # About its multiply-adds a cycle.
     tile_rows: dict[int, int]  # For each width of tile, in vectors.
     multiply: Callable[[hx.Builder, Sums, Piece], None]
     is_interleaved: bool = False  # Each two sums hold the even and the odd columns of 64.
@@ -105,8 +106,8 @@ def _nibbles(k: hx.Builder, sums: Sums, piece: Piece) -> None:
 
 
 MICROKERNELS = {
-    "f32": Microkernel(hx.f32, 1, {4: 4, 2: 6, 1: 8}, _floats),
-    "f16": Microkernel(hx.f32, 1, {4: 4, 2: 6}, _floats, is_interleaved=True),
-    "8-bit": Microkernel(hx.i32, 4, {4: 4, 2: 8, 1: 8}, _bytes),
-    "4-bit": Microkernel(hx.f32, BLOCK, {4: 1, 2: 3}, _nibbles),
+    "f32": Microkernel(hx.f32, 1, 16, {4: 4, 2: 6, 1: 8}, _floats),
+    "f16": Microkernel(hx.f32, 1, 16, {4: 4, 2: 6}, _floats, is_interleaved=True),
+    "8-bit": Microkernel(hx.i32, 4, 128, {4: 4, 2: 8, 1: 8}, _bytes),
+    "4-bit": Microkernel(hx.f32, BLOCK, 64, {4: 1, 2: 3}, _nibbles),
 }

@@ -1,13 +1,17 @@
 """The loops round a microkernel.
 
 A job is a block of rows by one panel of weights. It goes through the depth in steps, each small enough that
-every thread's piece of weights, and its next, fit in L2 together. Each tile of a step fetches its share of
-the next step, so nothing depends on what happens to be cached. The sums wait in scratch, and the epilogue
+every thread's piece of weights, and its next, fit in L2 together. The sums wait in scratch, and the epilogue
 is a loop of its own over them.
+
+Each tile of a step fetches its share of the next piece of weights. But fetching a line that is in L2 makes it
+no younger, so it may be gone when it is wanted. The last tile therefore asks for the whole piece again, and
+the rows of `a` are fetched as late as the latency allows.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -31,6 +35,8 @@ from hvxdsl.ops.views import (
 
 PIECE_BYTES = 64 << 10
 BLOCK_ROWS = 64
+# How long before its use a row is asked for: the latency, and a wait behind other requests.
+_LEAD_CYCLES = 1500
 
 
 class _Place(NamedTuple):
@@ -97,6 +103,13 @@ class Product(Operands):
             )
         self._groups = segments // self._together
         self._steps = self._groups * self._parts
+        depth = self._together * (self._length if is_known(self._length) else self._most_depth)
+        tile_cycles = depth * self._height * self._width // self._microkernel.rate
+        self._lead = min(ceil_div(_LEAD_CYCLES, max(tile_cycles, 1)), self._block_tiles)
+
+    @property
+    def _piece_lines(self) -> Size:
+        return self._together * ceil_div(self._length, self._microkernel.depth)
 
     def _place(self, number: Size) -> _Place:
         counts, most = (
@@ -157,8 +170,8 @@ class Product(Operands):
         for job in jobs(k, others * self._blocks, most_others * self._most_blocks):
             place, following = self._place(job.number), self._place(job.following)
             with k.when(job.is_first):
-                self._fetch_weights(place, 0, 0, 1)
-                self._fetch_left(place, 0, 0, self._block_tiles * self._height)
+                self._fetch_weights(place, 0, 0, self._piece_lines)
+                self._fetch_left(place, 0, 0, self._lead * self._height)
             for step in maybe_range(k, self._steps):
                 is_last = step + 1 == self._steps
                 *batch, panel, top, later = select(
@@ -166,26 +179,16 @@ class Product(Operands):
                 )
                 ahead = _Place(batch, panel, top, place.tiles)
                 for tile in maybe_range(k, place.tiles):
-                    self._tile(place, step, tile * self._height, sums)
-                    self._fetch_left(ahead, later, tile * self._height, self._height)
-                    self._fetch_weights(ahead, later, tile, place.tiles)
+                    self._fetch_ahead(place, step, ahead, later, tile)
                     self._fetch_operands(place, tile, is_last, operands)
+                    self._tile(place, step, tile * self._height, sums)
             if sums is not None:
                 self._finish(place, sums, epilogue or identity, operands)
 
     def _tile(self, place: _Place, step: Size, offset: Size, waiting: hx.Tensor | None) -> None:
         k, microkernel, columns = self._k, self._microkernel, range(0, self._width, WORDS)
         rows = [self._inside(place.top + offset + each) for each in range(self._height)]
-        initial: list[list[Any]] = [[0] * len(columns) for _ in rows]
-        if waiting is not None and not is_known(self._steps, 1):
-            initial = [
-                [hx.where(step > 0, waiting.vector[offset + row, t], 0) for t in columns]
-                for row in range(self._height)
-            ]
-            initial = [
-                _by_pairs(hx.deinterleave, each) if microkernel.is_interleaved else each for each in initial
-            ]
-        sums = [[k.var(microkernel.sum_type, each) for each in row] for row in initial]
+        sums = [[k.var(microkernel.sum_type, 0) for _ in columns] for _ in rows]
         start, first, count = self._step(step)
         for each in maybe_range(k, self._together):
             panel, line = self._lines(place, start + each, first)
@@ -195,33 +198,37 @@ class Product(Operands):
                 sums,
                 Piece([self._left_row(place.batch, row, start + each) for row in rows], first, count, lines),
             )
-        for index, (row, totals) in enumerate(zip(rows, sums, strict=True)):
-            values = _by_pairs(hx.interleave, totals) if microkernel.is_interleaved else totals
-            if waiting is None:
-                elements.store(
-                    k,
-                    self._out_row(self._c, place.batch, row),
-                    place.panel * self._width,
-                    values,
-                    WORDS,
-                    self._w.columns,
-                )
-            else:
-                for t, value in zip(columns, values, strict=True):
-                    waiting.vector[offset + index, t] = value
+        results = [_by_pairs(hx.interleave, each) if microkernel.is_interleaved else each for each in sums]
+        if waiting is None:
+            for row, values in zip(rows, results, strict=True):
+                target = self._out_row(self._c, place.batch, row)
+                elements.store(k, target, place.panel * self._width, values, WORDS, self._w.columns)
+            return
+        places = [(offset + index, t) for index in range(self._height) for t in columns]
+        cells = [*zip(places, itertools.chain(*results), strict=True)]
+        with k.when(step == 0):
+            for at, value in cells:
+                waiting.vector[at] = value
+        with k.otherwise():
+            for at, value in cells:
+                waiting.vector[at] = value + waiting.vector[at]
 
-    def _fetch_weights(self, place: _Place, step: Size, share: Size, shares: Size) -> None:
+    def _fetch_ahead(self, place: _Place, step: Size, ahead: _Place, later: Size, tile: Size) -> None:
+        wanted = tile + hx.minimum(self._lead, place.tiles)
+        *batch, top, own, index = select(
+            wanted < place.tiles,
+            [*place.batch, place.top, step, wanted],
+            [*ahead.batch, ahead.top, later, wanted - place.tiles],
+        )
+        self._fetch_left(place._replace(batch=batch, top=top), own, index * self._height, self._height)
+        share, _ = divide(self._piece_lines + place.tiles - 1, place.tiles, PIECE_BYTES)
+        first, count = select(tile + 1 == place.tiles, [0, self._piece_lines], [tile * share, share])
+        self._fetch_weights(ahead, later, first, count)
+
+    def _fetch_weights(self, place: _Place, step: Size, offset: Size, lines: Size) -> None:
         start, first, _ = self._step(step)
         panel, line = self._lines(place, start, first)
-        lines = self._together * ceil_div(self._length, self._microkernel.depth)
-        each = ceil_div(lines, shares)
-        self._k.prefetch(
-            panel,
-            line + share * each,
-            0,
-            count=panel.shape[1],
-            rows=each if is_known(each) else hx.clip(each, 1, lines),
-        )
+        self._k.prefetch(panel, line + offset, 0, count=panel.shape[1], rows=lines)
 
     def _fetch_left(self, place: _Place, step: Size, offset: Size, rows: int) -> None:
         start, first, count = self._step(step)
