@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -135,6 +136,12 @@ def _attend(
     peak, total, new_peak, new_total, decay = (common_scratch(k, hx.f32, (rows,)) for _ in range(5))
     weighted = common_scratch(k, hx.f32, y.shape)
     rowwise.map(k, (peak, total), lambda: (_MASKED, 0.0))
+    is_scaled = query.dtype is hx.f32
+    if is_scaled:
+        # There are fewer features than keys, as a rule. In f16 this would lose small ones.
+        query, given = common_scratch(k, hx.f32, query.shape), query
+        rowwise.map(k, query, operator.mul, given, scale)
+    is_plain = is_scaled and mask is None and diagonal is None
     blocks = 1 if step == values.panels.max_shape[1] else ceil_div(seen, step)
     for block in maybe_range(k, blocks):
         first, count = _part(seen, block, step)
@@ -148,7 +155,7 @@ def _attend(
             operands[2:] = numbers.view((count,)), _as_column(numbers.view((rows,))), diagonal - first
 
         def score(product: hx.Vector, scale: Any, bias: Any, column: Any, row: Any, ahead: Any) -> Any:
-            result = product * scale
+            result = product if is_scaled else product * scale
             result = result if mask is None else hx.where(bias > _MASKED, result + bias, _MASKED)
             return result if diagonal is None else hx.where(column - ahead > row, _MASKED, result)
 
@@ -157,7 +164,7 @@ def _attend(
             scores,
             query,
             replace(keys, columns=count, panels=some_keys),
-            epilogue=score,
+            epilogue=None if is_plain else score,
             operands=operands,
         )
         weights = scores if query.dtype is hx.f32 else common_scratch(k, query.dtype, (rows, count))

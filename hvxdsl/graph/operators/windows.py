@@ -16,6 +16,7 @@ from hvxdsl.graph.sizes import Size, spell
 from hvxdsl.graph.views import View
 
 AUTO_PADS = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+_FEW = 7
 _Numbers = Sequence[int] | None
 
 
@@ -96,6 +97,9 @@ def _convolve(
     strides, dilations = tuple(each.stride for each in windows), tuple(each.dilation for each in windows)
     found = None if transposed and group > 1 else integers.factors(g, x, w, int(transposed))
     pixels = (found.x if found else x).moved(1, -1)
+    if not pixels.has_rows and inputs <= _FEW:
+        # Padding each pixel to a vector would make the image many times its size.
+        pixels = g.copy(pixels, is_dense=True)
     pixels = g.rows(pixels) if pixels.compact() == pixels else g.copy(pixels)
     operation = nodes.Conv(group, strides, dilations, tuple(padding), transposed)
     shape = (x.shape[0], *counts, outputs)
@@ -180,6 +184,16 @@ def conv_transpose(
     return biased(_convolve(g, x, w, windows, counts, group, True), bias)
 
 
+def _pooled(g: Graph, kind: str, windows: View) -> View:
+    """Along the last axis. A reduction would fill only a quarter of each vector with bytes."""
+    taps = windows.shape[-1]
+    if kind == "max" and integers.is_byte(windows.dtype) and isinstance(taps, int) and taps <= _FEW:
+        return functools.reduce(
+            functools.partial(g.apply, "maximum"), (windows.at(-1, tap) for tap in range(taps))
+        )
+    return g.reduce(kind, windows, [windows.rank - 1]).at(-1, 0)
+
+
 def _pool(
     kind: str,
     g: Graph,
@@ -211,9 +225,7 @@ def _pool(
         padded = g.pad(x, axis, window.before, after, lowest if kind == "max" else 0)
         # Padding never wins, so it is no mask.
         padded.node.peak = peak
-        x = g.reduce(
-            kind, padded.windows(axis, count, window.stride, window.taps, window.dilation), [x.rank]
-        ).at(-1, 0)
+        x = _pooled(g, kind, padded.windows(axis, count, window.stride, window.taps, window.dilation))
         if kind == "sum":
             first = g.iota(count) * window.stride - window.before
             low, high = (-window.before, size + window.after) if count_include_pad else (0, size)
