@@ -124,7 +124,7 @@ class Depthwise:
                     for each, place in inside
                 ]
             )
-            results.append(self._finished(place, column, channel, [total] if lanes == WORDS else total))
+            results.append(self._finished(place, column, channel, [total] if lanes == WORDS else [*total]))
         # The two ends may be one pixel, and an operand may be the target.
         for column, values in zip(columns, results, strict=True):
             self._store(place, column, channel, values)

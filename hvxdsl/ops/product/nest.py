@@ -53,7 +53,7 @@ class Product(Operands):
         self, k: hx.Builder, c: hx.Tensor, a: hx.Tensor, w: Weights, batch_axes: int, a_zero: Size = 0
     ) -> None:
         super().__init__(k, c, a, w, batch_axes)
-        self._a_zero = a_zero
+        self._a_zero, self._threads = a_zero, threads_of(k)
         self._microkernel, self._width = MICROKERNELS[w.kind], w.vectors * WORDS
         self._plan_tiles()
         self._plan_steps()
@@ -68,7 +68,7 @@ class Product(Operands):
         self._tiles, most_tiles = (ceil_div(each, self._height) for each in (self._rows, self._most_rows))
         self._block_tiles = min(BLOCK_ROWS // self._height, most_tiles)
         # Rows are cut more finely than need be if the threads could not otherwise have equal shares.
-        others, threads = math.prod(self._panels.shape[:-2]), threads_of(self._k)
+        others, threads = math.prod(self._panels.shape[:-2]), self._threads
         multiple = (
             threads
             if not is_known(others)
@@ -116,8 +116,10 @@ class Product(Operands):
             [*self._panels.shape[:-2], self._blocks],
             [*self._panels.max_shape[:-2], self._most_blocks],
         )
-        # The larger operand is read once, and the smaller one again and again.
-        order = slice(None, None, -1 if self._most_rows > self._c.max_shape[-1] else 1)
+        # Threads that have different rows go through the panels abreast, so DDR gives each only once. A lone
+        # thread reads the larger operand once, and the smaller one again and again.
+        is_by_rows = self._threads > 1 or self._most_rows > self._c.max_shape[-1]
+        order = slice(None, None, -1 if is_by_rows else 1)
         *batch, outer, inner = unravel(number, counts[:-2] + counts[-2:][order], most[:-2] + most[-2:][order])
         panel, block = [outer, inner][order]
         if is_known(self._tiles) and self._tiles % self._blocks == 0:
