@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import resource
+import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +21,24 @@ from onnx import helper
 
 import hvxdsl as hx
 from examples import speak, transcribe
+from hvxdsl.graph.driver import plan
 from hvxdsl.graph.nodes import Array
 from hvxdsl.graph.reference import Reference, nodes_between
+from hvxdsl.graph.sizes import most, product
+from hvxdsl.sim import Machine
 from hvxdsl.verification.compare import Difference
 
 HERTZ = 1401.6e6
 # What four threads can do, in f32.
 MULTIPLY_ADDS_A_CYCLE = 64
 KOKORO_BOUNDS = {"sequence_length": 64, "num_samples": 120_000}
-PHRASES = {"həlˈO wˈɜɹld.": 1.2225, "jˈɛs.": 1.5, "ɡˈʊd mˈɔɹnɪŋ, sˈæm!": 1.3}
+VTCM_MIB = 8
+# Each with its speed. The last is about ten times as long as the one before it.
+PHRASES = {
+    "həlˈO wˈɜɹld.": 1.2225,
+    "jˈɛs": 3.0,
+    "ðə kwˈɪk bɹˈWn fˈɑks ʤˈʌmps ˈOvəɹ ðə lˈAzi dˈɔɡ.": 0.82,  # noqa: RUF001
+}
 FEATURES, PITCH = "/decoder/decoder/decode.3/Div_4_output_0", "/decoder/decoder/Unsqueeze_output_0"
 HARMONICS = "/decoder/decoder/generator/Concat_3_output_0"
 
@@ -49,19 +60,21 @@ def log_mel_distance(got: Array, expected: Array) -> float:
     return float(np.abs(10 * np.log10(np.maximum(ours, floor) / np.maximum(theirs, floor))).mean())
 
 
-def built(model: Path | onnx.ModelProto, **options: Any) -> hx.Library:
+def cpu_seconds(action: Callable[[], object]) -> float:
     before = sum(os.times()[:4])
-    library = hx.compile(model, **options)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    print(
-        f"  built in {sum(os.times()[:4]) - before:.0f} s of CPU, {peak / 2**20:.1f} GiB so far: "
-        f"{len(library.code):,} bytes of code, {library.signature.variants[0].workspace_bytes:,} of workspace"
-    )
+    action()
+    return sum(os.times()[:4]) - before
+
+
+def built(model: Path | onnx.ModelProto, **options: Any) -> hx.Library:
+    library = hx.compile(model, vtcm=VTCM_MIB, **options)
+    workspace = library.signature.variants[0].workspace_bytes
+    print(f"  {len(library.code):,} bytes of code, {workspace:,} of workspace")
     return library
 
 
 def run(library: hx.Library, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], int]:
-    with hx.load(library) as dsp:
+    with Machine(check_races=False) as machine, hx.load(library, machine=machine) as dsp:
         outputs = dsp(**inputs)
         print(f"  {dsp.last.cycles:,} modelled cycles, {dsp.last.core_cycles:,} with free memory")
         return outputs, dsp.last.cycles or 0
@@ -85,9 +98,14 @@ def compare(path: Path, inputs: Mapping[str, Array], multiply_adds: float = 0, *
     return got
 
 
+def _sentence(tokens: int) -> dict[str, Array]:
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
+    mask = np.arange(tokens) < tokens - 8
+    return {"input_ids": ids, "attention_mask": mask[None] * 1, "token_type_ids": 0 * ids}
+
+
 def minilm(folder: Path) -> None:
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
-    inputs = {"input_ids": ids, "attention_mask": (np.arange(128) < 120)[None] * 1, "token_type_ids": 0 * ids}
+    inputs = _sentence(128)
     compare(folder / "minilm.onnx", inputs, 1.434e9, max={"sequence_length": 128})
     ours = compare(folder / "minilm_quantized.onnx", inputs, max={"sequence_length": 128})
     exact, theirs = (
@@ -116,26 +134,69 @@ def _phrase(folder: Path, phonemes: str) -> dict[str, Array]:
     )
 
 
+def _heard(folder: Path) -> Array:
+    """What `kokoro` left."""
+    return transcribe.features(transcribe.read_wav(folder / "hello.wav"))
+
+
 def whisper(folder: Path) -> None:
-    (samples,) = expected_of(folder / "kokoro.onnx", hello(folder))["waveform"]
-    inputs = {"input_features": transcribe.features(transcribe.resampled(samples, speak.RATE))}
-    for name in ("whisper_encoder_erf.onnx", "whisper_encoder.onnx"):
-        audio = compare(folder / name, inputs, 18.47e9)
-    inputs = {"input_ids": np.array([transcribe.PROMPT]), "audio": audio}
-    compare(folder / "whisper_decoder.onnx", inputs, max={"tokens": transcribe.MOST_TOKENS})
+    audio = compare(folder / "whisper_encoder.onnx", {"input_features": _heard(folder)}, 18.47e9)
+    path, tokens = folder / "whisper_decoder.onnx", [*transcribe.PROMPT]
+    print(path.name)
+    library = built(path, max={"tokens": transcribe.MOST_TOKENS})
+    while tokens[-1] != transcribe.END and len(tokens) < 20:
+        inputs = {"input_ids": np.array([tokens]), "audio": audio}
+        logits = run(library, inputs)[0]["logits"]
+        print(f"  {snr(logits, expected_of(path, inputs)['logits']):.1f} dB")
+        tokens.append(int(logits.argmax()))
+    print(f"  It hears {transcribe.text_of(tokens, folder / 'whisper_vocab.json')!r}")
+
+
+def whisper_erf(folder: Path) -> None:
+    compare(folder / "whisper_encoder_erf.onnx", {"input_features": _heard(folder)}, 18.47e9)
+
+
+def kokoro_build(folder: Path) -> None:
+    """The whole command, against that for r0sub0. Each first build has an empty cache."""
+    bounds = [f"--max={name}={most}" for name, most in KOKORO_BOUNDS.items()]
+    kokoro = "compile", folder.resolve() / "kokoro.onnx", *bounds, f"--vtcm={VTCM_MIB}"
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def seconds(*arguments: object) -> float:
+            command = [sys.executable, "-m", "hvxdsl", *map(str, arguments), "-o", f"{scratch}/lib.so"]
+            environment = os.environ | {"HVXDSL_CACHE": scratch}
+            return cpu_seconds(lambda: subprocess.run(command, env=environment, check=True))
+
+        unit, cold, warm = seconds("emit", "r0sub0"), seconds(*kokoro), seconds(*kokoro)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    print(f"  CPU seconds: r0sub0 {unit:.1f}, Kokoro {cold:.0f} cold and {warm:.0f} warm; {peak:.1f} GiB")
+
+
+def live_bytes(lives: Iterable[tuple[Hashable, int, Iterable[Hashable]]]) -> int:
+    """The most at once, from each result in order, with its bytes and what it reads."""
+    order, live, peak = [*lives], dict[Hashable, int](), 0
+    last = {each: at for at, (_, _, reads) in enumerate(order) for each in reads}
+    for at, (result, nbytes, _) in enumerate(order):
+        live[result] = nbytes
+        peak = max(peak, sum(live.values()))
+        live = {each: size for each, size in live.items() if last.get(each, at) > at}
+    return peak
 
 
 def kokoro(folder: Path) -> None:
-    """It leaves the first phrase in hello.wav, for examples/transcribe.py."""
+    """It leaves the first phrase in hello.wav, for `whisper`."""
     print("kokoro.onnx")
+    steps = plan(folder / "kokoro.onnx", maxima=KOKORO_BOUNDS).steps
+    live = live_bytes(
+        (step.result, 4 * most(product(step.result.shape)), [x.node for x in step.reads]) for step in steps
+    )
     library = built(folder / "kokoro.onnx", max=KOKORO_BOUNDS)
+    share = library.signature.variants[0].workspace_bytes / live
+    print(f"  {share:.2f}x the {live:,} bytes of tensors that are live at once, without padding")
     for number, phonemes in enumerate(PHRASES):
         inputs = _phrase(folder, phonemes)
-        (outputs, cycles), expected = (
-            run(library, inputs),
-            expected_of(folder / "kokoro.onnx", inputs)["waveform"],
-        )
-        got = outputs["waveform"]
+        outputs, cycles = run(library, inputs)
+        got, expected = outputs["waveform"], expected_of(folder / "kokoro.onnx", inputs)["waveform"]
         assert got.shape == expected.shape, f"the shape is {got.shape}, not {expected.shape}"
         speed = got.size / speak.RATE * HERTZ / cycles
         print(
@@ -144,6 +205,13 @@ def kokoro(folder: Path) -> None:
         )
         if not number:
             speak.write_wav(folder / "hello.wav", got)
+
+
+def threads(folder: Path) -> None:
+    inputs = _sentence(21)
+    libraries = (built(folder / "minilm.onnx", max={"sequence_length": 128}, threads=n) for n in range(1, 5))
+    results = {run(each, inputs)[0]["last_hidden_state"].tobytes() for each in libraries}
+    print(f"  MiniLM gives {len(results)} distinct results on 1 to 4 threads")
 
 
 def kokoro_half(folder: Path, half: str) -> tuple[onnx.ModelProto, dict[str, int]]:
@@ -180,7 +248,8 @@ def kokoro_halves(folder: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    each.__name__: each for each in (minilm, resnet, whisper, kokoro, kokoro_halves)
+    each.__name__: each
+    for each in (minilm, resnet, kokoro, kokoro_halves, kokoro_build, whisper, whisper_erf, threads)
 }
 
 if __name__ == "__main__":

@@ -151,17 +151,15 @@ def follows_product(x: View, depth: int = 0) -> bool:
         and depth < 6
         and any(follows_product(each, depth + 1) for each in x.node.inputs)
     )
-    return x.is_whole and (is_inside or isinstance(x.node.operation, nodes.MatMul))
+    return (is_inside or isinstance(x.node.operation, nodes.MatMul)) and x.is_whole
 
 
 def _principal(views: Sequence[View]) -> View:
     """The operand that it would cost most to transpose."""
 
-    def weight(view: View) -> tuple[bool, int, bool, int]:
-        is_computed = not isinstance(view.node.operation, nodes.Constant)
-        return is_computed, most(view.compact().count), follows_product(view), view.node.depth
-
-    return max(views, key=weight)
+    weights = {x: (not isinstance(x.node.operation, nodes.Constant), most(x.compact().count)) for x in views}
+    first, *tied = (x for x, weight in weights.items() if weight == max(weights.values()))
+    return max(first, *tied, key=lambda x: (follows_product(x), x.node.depth)) if tied else first
 
 
 def memory_order(views: Sequence[View], shape: Shape) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -206,7 +207,7 @@ class Node:
     peak: float = 0.0  # The magnitude of a mask's huge constant that it may hold, or 0.
     depth: int = 0  # The length of the longest path to it.
 
-    @property
+    @cached_property
     def layout(self) -> Shape:
         """Its number of elements, padding included, and then its strides."""
         operation = self.operation

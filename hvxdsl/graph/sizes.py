@@ -67,6 +67,8 @@ class Polynomial:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | np.integer | Polynomial):
             return NotImplemented
+        if other == 1:
+            return self
         total: Terms = {}
         for (left, a), (right, b) in itertools.product(self.terms, terms_of(other).items()):
             atoms = tuple(sorted(left + right, key=str))

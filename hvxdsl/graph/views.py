@@ -111,7 +111,8 @@ class View:
     def pick(self, axes: Iterable[int | None]) -> View:
         """These axes in this order, with one of size 1 for each None. The others are at their index 0."""
         pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
-        return replace(self, shape=tuple(size for size, _ in pairs), strides=tuple(step for _, step in pairs))
+        shape, strides = zip(*pairs, strict=True) if pairs else ((), ())
+        return View(self.graph, self.node, shape, strides, self.offset)
 
     def placed(self, axes: Sequence[int], rank: int) -> View:
         """The inverse of `pick`: its axes become these of `rank`."""
@@ -130,11 +131,13 @@ class View:
 
     def compact(self) -> View:
         """Without its broadcasting."""
+        if 0 not in self.strides:
+            return self
         sizes = (
             1 if step == 0 and size != 0 else size
             for size, step in zip(self.shape, self.strides, strict=True)
         )
-        return replace(self, shape=tuple(sizes))
+        return View(self.graph, self.node, tuple(sizes), self.strides, self.offset)
 
     def broadcast(self, shape: Shape) -> View:
         """The caller has checked that the sizes agree."""
