@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -231,7 +232,8 @@ class _Translator:
             evaluator = ReferenceEvaluator(
                 helper.make_graph([node], "fold", read, written), opsets=self.opsets
             )
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 results = iter(evaluator.run(None, {name: np.array(x.numbers) for name, x in given.items()}))
         except (RuntimeError, NotImplementedError, AssertionError, MemoryError) as error:
             raise UnsupportedError(f"cannot be evaluated on its constants: {error}") from None

@@ -39,6 +39,11 @@ def load_model(source: Source) -> onnx.ModelProto:
         raise HvxError(f"{name} is not an ONNX model, or it is truncated or damaged") from None
     if not model.graph.output or not model.opset_import:
         raise HvxError(f"{name} is not an ONNX model, or it is truncated: it has no outputs or no opset")
+    declared = (*model.graph.input, *model.graph.output)
+    dims = (dim.dim_param for each in declared for dim in each.type.tensor_type.shape.dim)
+    # Protobuf gives bytes for text that is not UTF-8.
+    if not all(isinstance(text, str) for text in (*dims, *(each.name for each in declared))):
+        raise HvxError(f"{name} is damaged: the name of an input, an output or a dimension is not UTF-8")
     if opset_of(model) > (newest := onnx.defs.onnx_opset_version()):
         raise HvxError(
             f"{name} has opset {opset_of(model)}, but this onnx knows up to {newest}", hint="Upgrade onnx."

@@ -1,6 +1,8 @@
 """`hvx compile`, `verify` and `profile` on models: their files, their refusals, and users' own kernels."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +13,7 @@ import pytest
 from onnx import helper
 
 import hvxdsl as hx
+from hvxdsl.files import write_files
 from hvxdsl.graph.arithmetic import FUNCTIONS
 from tests.cli.running import hvx
 from tests.graph.support import Model, assert_agrees, assert_close, reference
@@ -105,9 +108,20 @@ def test_damaged_models_and_their_data(tmp_path):
     assert "m.data', which is missing" in refusal()
     path.write_bytes(whole.replace(b"m.data", b"../dat"))
     assert "outside the model's folder" in refusal()
+    path.write_bytes(whole.replace(b"\x12\x01n", b"\x12\x01\xff"))
+    assert "is not UTF-8" in refusal()
     for content in (whole[: len(whole) // 2], b"", b"text\n"):
         path.write_bytes(content)
         assert "is not an ONNX model" in refusal()
+
+
+def test_an_interrupt_between_the_renames_leaves_a_matching_pair(tmp_path, monkeypatch):
+    paths, rename = [tmp_path / "a.so", tmp_path / "a.weights"], os.replace
+    write_files(dict.fromkeys(paths, b"old"))
+    monkeypatch.setattr(os, "replace", lambda *names: (rename(*names), signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        write_files(dict.fromkeys(paths, b"new"))
+    assert [each.read_bytes() for each in paths] == [b"new", b"new"]
 
 
 def test_local_functions_and_constant_branches():

@@ -89,6 +89,16 @@ def test_missing_and_wrong_bounds(stretcher, maxima, message):
         hx.compile(stretcher, max=maxima)
 
 
+def test_the_count_of_top_k_is_bounded_by_its_axis():
+    m = Model()
+    model = m.proto(*m.TopK(m.input("x", [2, 40]), m.input("k", [1], "i8"), outputs=2))
+    with hx.load(hx.compile(model, threads=1, opt=1)) as dsp:
+        inputs = {"x": m.random(2, 40), "k": np.array([3])}
+        assert_close(dsp(**inputs), reference(model, inputs))
+        with pytest.raises(StatusError, match=r"\(TopK\) wants .* of 40 elements"):
+            dsp(**inputs | {"k": [41]})
+
+
 def test_sizes_that_must_agree_are_checked_in_each_call():
     m = Model()
     model = m.proto(m.Add(m.input("a", ["batch", "n"]), m.input("b", [None])))

@@ -13,7 +13,7 @@ from hvxdsl.graph.nodes import BOOL, FLOAT, INT, UnsupportedError
 from hvxdsl.graph.operators.movement import Integers, axes_of
 from hvxdsl.graph.operators.table import operator
 from hvxdsl.graph.patterns import normalise
-from hvxdsl.graph.sizes import product
+from hvxdsl.graph.sizes import minimum, product
 from hvxdsl.graph.views import View
 
 _Reduction = Callable[[Graph, View, list[int]], View]
@@ -76,6 +76,7 @@ operator("ArgMin")(functools.partial(_index_of, "min"))
 def top_k(g: Graph, x: View, k: View, axis: int = -1, largest: int = 1) -> list[View]:
     rows, (count,) = x.moved(axis, -1), g.sizes(k)
     g.require_at_least(rows.shape[-1] - count, 0, f"wants {count} of {rows.shape[-1]} elements")
+    count = minimum(count, rows.shape[-1])
     indices = g.node(nodes.Ranking(bool(largest)), [rows], (*rows.shape[:-1], count), INT)
     values = g.gather(rows, indices.shape, [*range(x.rank - 1), indices])
     return [values.moved(-1, axis), indices.moved(-1, axis)]
