@@ -67,7 +67,7 @@ def cpu_seconds(action: Callable[[], object]) -> float:
 
 
 def built(model: Path | onnx.ModelProto, **options: Any) -> hx.Library:
-    library = hx.compile(model, vtcm=VTCM_MIB, **options)
+    library = hx.compile(model, **{"vtcm": VTCM_MIB, **options})
     workspace = library.signature.variants[0].workspace_bytes
     print(f"  {len(library.code):,} bytes of code, {workspace:,} of workspace")
     return library

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
+from collections import defaultdict
 from collections.abc import Mapping
 
 import onnx
@@ -27,9 +28,25 @@ class Bounds:
             raise HvxError(f"{both[0]} has both a fixed size and a bound; give one")
         self._dims, self._maxima = dict(dims), dict(maxima)
         self._known: set[str] = set()
+        self._may_be_empty: set[str] = set()
         self.symbols: dict[str, Symbol] = {}
         self.missing: list[str] = []
         self.reasons: dict[Symbol, str] = {}  # Which bound each computed size has its own from.
+
+    def allow_empty_caches(self, graph: onnx.GraphProto) -> None:
+        """A dimension may be 0 if its tensors are only joined along it, as a decoder's past keys are."""
+        axes = defaultdict[str, set[int | None]](set)
+        for node in graph.node:
+            axis = next((each.i for each in node.attribute if node.op_type == "Concat"), None)
+            for name in node.input if node.op_type != "Shape" else ():
+                axes[name].add(axis)
+        caches, others = set[str](), set[str]()
+        for each in graph.input:
+            dims = each.type.tensor_type.shape.dim
+            for at, dim in enumerate(dims):
+                is_joined = axes[each.name] and axes[each.name] <= {at, at - len(dims)}
+                (caches if is_joined else others).add(dim.dim_param)
+        self._may_be_empty = caches - others
 
     def size(self, tensor: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> Size:
         """Of an input's axis."""
@@ -47,7 +64,8 @@ class Bounds:
         if name not in self._maxima and name not in self.missing:
             self.missing.append(name)
         most = int(self._maxima.get(name, _STAND_IN))
-        return 1 if most == 1 else sizes.size_of(self.symbols.setdefault(name, Symbol(name, 1, most)))
+        least = int(name not in self._may_be_empty)
+        return 1 if most == least else sizes.size_of(self.symbols.setdefault(name, Symbol(name, least, most)))
 
     def settle(self, graph: onnx.GraphProto, values: Mapping[str, View | None]) -> None:
         """Bound each size that depends on data by the tensors that follow from it."""

@@ -75,6 +75,7 @@ def import_model(
     result = Imported(model, g := Graph(uses_integers=uses_integers), bounds)
     translator, values = _Translator(model, g, operators), result.values
     translator.define_constants(model.graph, values)
+    bounds.allow_empty_caches(model.graph)
     for declared in model.graph.input:
         if declared.name not in values:
             result.inputs[declared.name] = x = _input(g, declared, bounds)

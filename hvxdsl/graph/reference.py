@@ -60,6 +60,25 @@ class Reference:
         return dict(zip(self.outputs, results, strict=True))
 
 
+def with_exact_spectra(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With each STFT in f64. In f32, onnxruntime's reaches only about 85 dB at 400 samples."""
+    if all(node.op_type != "STFT" for node in model.graph.node):
+        return model
+    exact = onnx.ModelProto()
+    exact.CopyFrom(model)
+    for index, node in reversed(list(enumerate(exact.graph.node))):
+        if node.op_type == "STFT":
+            result, wide = node.output[0], f"{node.output[0]} in f64"
+            node.output[0] = wide
+            casts = [helper.make_node("Cast", [wide], [result], to=onnx.TensorProto.FLOAT)]
+            for at in (at for at in (0, 2) if any(node.input[at : at + 1])):
+                given, node.input[at] = node.input[at], f"input {at} of {wide}"
+                casts.append(helper.make_node("Cast", [given], [node.input[at]], to=onnx.TensorProto.DOUBLE))
+            for position, cast in zip((index + 1, index, index), casts, strict=False):
+                exact.graph.node.insert(position, cast)
+    return exact
+
+
 def nodes_between(
     graph: onnx.GraphProto, given: Collection[str], outputs: Sequence[str]
 ) -> tuple[list[int], set[str]]:

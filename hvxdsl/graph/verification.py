@@ -23,7 +23,7 @@ from hvxdsl.graph.importer import quoted
 from hvxdsl.graph.integers import is_byte
 from hvxdsl.graph.memory import Memory
 from hvxdsl.graph.nodes import HALF, LANES, Array, Node
-from hvxdsl.graph.reference import Reference
+from hvxdsl.graph.reference import Reference, with_exact_spectra
 from hvxdsl.graph.sizes import same
 from hvxdsl.graph.storage import plan_storage
 from hvxdsl.graph.tiling import TileStep
@@ -237,8 +237,9 @@ def _diagnose(
     """One more build, which hands each step's result to the host and replaces it with the reference's."""
     imported, taps, tolerance = plan.imported, _tapped(plan), TOLERANCES[plan.settings.precision]
     names = [*dict.fromkeys([*(name for name, _ in taps.values()), *imported.outputs])]
+    model = with_exact_spectra(imported.model)
     with waiting("Running onnxruntime"):
-        references = Reference(imported.model, inputs, names)(inputs)
+        references = Reference(model, inputs, names)(inputs)
     probe = _Probe({node: (x, references[name]) for node, (name, x) in taps.items() if references[name].size})
     library = plan.build(None, options, probe.observe)
     with waiting("Running each step"), load(library, **device) as dsp:
@@ -249,7 +250,7 @@ def _diagnose(
 
     def sensitivity(name: str) -> float:
         given = {other: array for other, array in {**inputs, **references}.items() if other != name}
-        part, rng, least = Reference(imported.model, given, [name]), np.random.default_rng(0), math.inf
+        part, rng, least = Reference(model, given, [name]), np.random.default_rng(0), math.inf
         for _ in range(_TRIALS):
             noisy = {each: _shaken(given[each], tolerance.noise, rng) for each in part.inputs}
             least = min(least, _snr(part(noisy)[name], references[name]))

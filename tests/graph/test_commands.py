@@ -181,6 +181,13 @@ def test_verify_tells_a_sensitive_model_from_a_wrong_one():
     assert [step["is_excused"] for step in verdict["steps"]] == [False] * 4 + [True]
 
 
+def test_verify_does_not_blame_a_spectrum_for_the_references_error():
+    m = Model()
+    m.save("m.onnx", m.STFT(m.input("x", [1, 1300, 1]), 100, np.hanning(1200).astype("f4"), 1200))
+    verdict = json.loads(hvx("verify", "m.onnx", "--threads", "1", "--json").stdout)
+    assert verdict["outputs"][0]["snr_db"] < 90 and min(step["snr_db"] for step in verdict["steps"]) > 110
+
+
 def test_profile_by_node(tmp_path):
     m, y = layer()
     m.save("m.onnx", y)

@@ -10,7 +10,7 @@ from onnx import helper
 import hvxdsl as hx
 from hvxdsl.fastrpc import StatusError
 from hvxdsl.graph import sizes
-from tests.graph.support import Model, assert_close, reference
+from tests.graph.support import Model, assert_agrees, assert_close, reference
 
 
 def test_simplifying_keeps_every_value():
@@ -97,6 +97,15 @@ def test_the_count_of_top_k_is_bounded_by_its_axis():
         assert_close(dsp(**inputs), reference(model, inputs))
         with pytest.raises(StatusError, match=r"\(TopK\) wants .* of 40 elements"):
             dsp(**inputs | {"k": [41]})
+
+
+def test_a_cache_may_start_empty():
+    m = Model()
+    x = m.input("x", [2, "n", 32])
+    keys = m.Concat(m.input("past", [2, "seen", 32]), x, axis=1)
+    model = m.proto(m.MatMul(x, m.Transpose(keys, perm=[0, 2, 1])), keys)
+    calls = ({"x": m.random(2, n, 32), "past": m.random(2, seen, 32)} for n, seen in ((3, 0), (1, 3)))
+    assert_agrees(model, *calls, max={"n": 4, "seen": 9}, threads=1, opt=1)
 
 
 def test_sizes_that_must_agree_are_checked_in_each_call():
