@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,13 +12,10 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from hvxdsl.cache import Store
-from hvxdsl.errors import HvxError
-from hvxdsl.sim.semantics import Helper
+from hvxdsl.sim.semantics import Helper, host_cpu
 
 # What `function` replaces by a name unique to the text.
 ENTRY = "@entry.point"
-# The x86-64 levels, each with a feature that shows the host to have it.
-_X86_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse4.2", "x86-64-v3": "avx2", "x86-64-v4": "avx512bw"}
 # These decode a jump slowly if it crosses a 32-byte boundary, and checked code is full of jumps.
 _SKYLAKES = ("skylake", "skylake-avx512", "cascadelake", "cooperlake")
 # An option that LLVM does not know ends the process, so later versions go without.
@@ -36,18 +32,6 @@ class Effort(IntEnum):
     THOROUGH = 2
     # The whole pipeline, but with loops left as they are written.
     CAREFUL = 3
-
-
-def _host() -> tuple[str, str]:
-    """The CPU and features to compile for. HVXDSL_HOST_CPU lowers them, which changes no result."""
-    features = llvm.get_host_cpu_features()
-    chosen = os.environ.get("HVXDSL_HOST_CPU")
-    if not chosen:
-        return llvm.get_host_cpu_name(), features.flatten()
-    usable = ["generic", *(name for name, feature in _X86_LEVELS.items() if features.get(feature))]
-    if chosen not in usable:
-        raise HvxError(f"HVXDSL_HOST_CPU is {chosen!r}, but this computer can run {', '.join(usable)}")
-    return chosen, ""
 
 
 def _tuning(triple: str, cpu: str) -> dict[str, bool]:
@@ -79,7 +63,7 @@ class Linker:
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        cpu, features = _host()
+        cpu, features = host_cpu.name_and_features()
         self._triple = llvm.get_process_triple()
         target = llvm.Target.from_triple(self._triple)
         self._quick_machine, self._machine, engine_machine = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hvxdsl.sim.semantics import host_cpu
 from hvxdsl.sim.semantics.lanes import add_up, dot, even_odd, join, parts, round_shift, widen
 from hvxdsl.sim.semantics.site import Pair, Site, vector
 from hvxdsl.sim.semantics.values import S16, S32, S64, U8, U32, Value, select
@@ -88,6 +89,8 @@ def dot_product(site: Site, a: Value, b: Value) -> Value:
     b = _spread(b, a)
     if site.has("sat"):
         return add_up(list(multiply_widening(site, a, b)))
+    if a.type.bits == b.type.bits == 8 and site.target_lane.bits == 32 and host_cpu.has_x86_vectors():
+        return add_up([*map(host_cpu.multiply_pairs, even_odd(a), even_odd(b))]).view(site.target_lane)
     return dot(a, b, site.target_lane)
 
 

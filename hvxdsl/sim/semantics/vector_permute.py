@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hvxdsl.sim.semantics import host_cpu
 from hvxdsl.sim.semantics.helpers import out_of_line
 from hvxdsl.sim.semantics.lanes import even_odd, join
 from hvxdsl.sim.semantics.site import Pair, Site, vector
@@ -107,8 +108,14 @@ def delta_network(site: Site, value: Value, controls: Value) -> Value:
 
 def _look_up_bytes(table: Value, indices: Value) -> Value:
     """By the low bits of each index. LLVM would do indexing a byte at a time, but vectorises selects."""
-    choices = [table[index].splat(indices.type.lanes) for index in range(table.type.lanes)]
-    for bit in range(table.type.lanes.bit_length() - 1):
+    entries, step = table.type.lanes, 16 if host_cpu.has_x86_vectors() else 1
+    choices = [
+        host_cpu.shuffle_bytes(table[at : at + step], indices)
+        if step > 1
+        else table[at].splat(indices.type.lanes)
+        for at in range(0, entries, step)
+    ]
+    for bit in range(step.bit_length() - 1, entries.bit_length() - 1):
         is_odd = (indices & 1 << bit).ne(0)
         choices = [select(is_odd, odd, even) for even, odd in zip(choices[::2], choices[1::2], strict=True)]
     return choices[0]
