@@ -30,8 +30,8 @@ class Effort(IntEnum):
     QUICK = 0
     USUAL = 1
     THOROUGH = 2
-    # The whole pipeline, but with loops left as they are written.
-    CAREFUL = 3
+    # Only its usual instruction selector and register allocator.
+    LITERAL = 4
 
 
 def _tuning(triple: str, cpu: str) -> dict[str, bool]:
@@ -83,7 +83,9 @@ class Linker:
         with self._lock:
             for helper in helpers:
                 if helper.name not in self._addresses:
-                    self.define(helper.name, helper.module, Effort.THOROUGH)
+                    self.define(
+                        helper.name, helper.module, Effort.LITERAL if helper.is_tuned else Effort.THOROUGH
+                    )
             return self.define(name, text.replace(ENTRY, "@" + name), effort)
 
     def define(self, name: str, text: str, effort: Effort = Effort.USUAL) -> int:
@@ -112,13 +114,10 @@ class Linker:
             # LLVM aborts the process on invalid IR, whereas this raises.
             module.verify()
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-            if effort is Effort.CAREFUL:
-                tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
             with llvm.create_pass_builder(self._machine, tuning) as builder:
-                if effort >= Effort.THOROUGH:
-                    passes = builder.getModulePassManager()
-                else:
-                    passes = llvm.create_new_module_pass_manager()
+                is_whole = effort is Effort.THOROUGH
+                passes = builder.getModulePassManager() if is_whole else llvm.create_new_module_pass_manager()
+                if effort in (Effort.QUICK, Effort.USUAL):
                     passes.add_sroa_pass()
                     passes.add_instruction_combine_pass()
                     passes.add_simplify_cfg_pass()

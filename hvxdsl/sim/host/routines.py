@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from hvxdsl.sim.host.linker import Effort, linker
+from hvxdsl.sim.host.linker import linker
 from hvxdsl.sim.semantics.values import BOOL, S64, Builder, Operand, Type, Value, make_type
 
 Record = TypeVar("Record")
@@ -218,7 +218,7 @@ def link(*exports: Routine) -> dict[Routine, Any]:
         declarations.update(body.declarations)
         work += [callee for callee in dict.fromkeys(body.callees) if callee not in work]
     text = "\n".join([*declarations.values(), *functions])
-    linker().define(exports[0].name, text, Effort.CAREFUL)
+    linker().define(exports[0].name, text)
     return {
         export: ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * export.function.__code__.co_argcount)(
             linker().address(export.name)

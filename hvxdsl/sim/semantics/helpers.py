@@ -10,6 +10,7 @@ from hvxdsl.sim.semantics.values import Builder, Type, Value
 
 Parameters = ParamSpec("Parameters")
 _ATTRIBUTES = "nounwind willreturn memory(none)"
+_tuned: set[Callable[..., Value]] = set()
 
 
 class Helper:
@@ -28,6 +29,7 @@ class Helper:
         words = ["".join(c for c in str(item) if c.isalnum()) for item in signature]
         self.name = ".".join(["hvx", module, function.__name__, *words])
         self.result = result.type
+        self.is_tuned = function in _tuned
         self._parameters = [argument for argument in arguments if isinstance(argument, Value)]
         self._ir = ir
         ir.lines.append(f"ret {result}")
@@ -66,6 +68,12 @@ def return_if(condition: Value, result: Value) -> None:
     ir = condition.ir
     leave, stay = ir.fresh(), ir.fresh()
     ir.lines += [f"br {condition}, label %{leave}, label %{stay}", f"{leave}:", f"ret {result}", f"{stay}:"]
+
+
+def tuned(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
+    """Out of line, and compiled as it is written. LLVM would turn its masked operations into longer ones."""
+    _tuned.add(function)
+    return out_of_line(function)
 
 
 def out_of_line(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:

@@ -2,7 +2,8 @@
 
 A qf lane holds a biased exponent in its low bits and a two's-complement `m` above it. Its significand is
 `2m + 1`: always odd, never normalised, with no zero, infinity or NaN. Everything here keeps to 16- and 32-bit
-lanes and has no branch, so it vectorises on any host.
+lanes, so it vectorises on any host. Models spend most of their time here, so a vector with no lane at the
+ends of the exponents' range leaves by a shorter way.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from hvxdsl.sim.semantics.formats import HALF, SINGLE, Format
-from hvxdsl.sim.semantics.helpers import out_of_line
+from hvxdsl.sim.semantics.helpers import out_of_line, return_if, tuned
 from hvxdsl.sim.semantics.lanes import even_odd, join, sticky_shift
-from hvxdsl.sim.semantics.values import F32, S16, S32, U16, U32, Value, concat, select
+from hvxdsl.sim.semantics.values import F32, S16, S32, U16, U32, U64, Value, concat, select
 
 FORMATS = {"qf32": SINGLE, "sf": SINGLE, "qf16": HALF, "hf": HALF}
 # An unrounded significand carries a half bit and a sticky bit.
@@ -37,12 +38,37 @@ def _negated(sign: Value | None, value: Value) -> Value:
     return value if sign is None else (value ^ sign) - sign
 
 
+def _pack(format_: Format, exponent: Value, exact: Value, is_big: Value, guard: int) -> Value:
+    """`_round` of a number that is not zero, at an exponent from the least to the last but one."""
+    unit, spare = 1 << guard, format_.exponent_bits - guard - 1
+    # Near an odd multiple of two, the next exponent has a closer odd significand.
+    halves = is_big | (exact + (5 * unit // 2 - 1) & 3 * unit).eq(0)
+    shifted = (
+        select(halves, exact << spare - 1, exact << spare) if spare else select(halves, exact >> 1, exact)
+    )
+    # A tie goes to the even `m`, which any other multiple of four has already.
+    kept = select(
+        (exact & 4 * unit - 1).eq(0), exact.like(-2 << format_.exponent_bits), -1 << format_.exponent_bits
+    )
+    return (shifted & kept | select(halves, exponent + 1, exponent)).unsigned
+
+
+def _return_if_ordinary(
+    format_: Format, packed: Value, negation: Value | None, *, is_zero: Value, is_extreme: Value
+) -> None:
+    packed = select(is_zero, 0, packed)
+    if negation is not None:
+        packed ^= negation & -1 << format_.exponent_bits
+    return_if(~(is_extreme & ~is_zero).any(), packed)
+
+
 def _round(format_: Format, exponent: Value, exact: Value, negation: Value | None) -> Value:
     """Round a significand with guard bits. Where `negation` is all ones, invert the result's `m`."""
     width, largest = format_.bits, (1 << format_.exponent_bits) - 1
     limit = 1 << format_.precision + 1 + _GUARD
     is_big = (exact + limit).unsigned >= 2 * limit
-    # Near an odd multiple of two, the next exponent has a closer odd significand.
+    ordinary, is_extreme = _pack(format_, exponent, exact, is_big, _GUARD), exponent.unsigned >= largest
+    _return_if_ordinary(format_, ordinary, negation, is_zero=exact.eq(0), is_extreme=is_extreme)
     is_between = (exact - 7 & 15) < 4
     halves = is_big | exponent.eq(-1) | is_between & exponent.ne(largest)
     step = halves.to(exact.type.lane)
@@ -63,16 +89,33 @@ def _round(format_: Format, exponent: Value, exact: Value, negation: Value | Non
 def _top_bit(significand: Value) -> Value:
     """The position of the magnitude's highest one, or a negative number for zero."""
     if significand.type.lane is S16:
-        return 15 - abs(significand).leading_zeros()
+        return join(*map(_top_bit, even_odd(significand))).signed
     # The conversion is exact, and more hosts have it than a vector count of leading zeros.
     return significand.to(F32).view(S32).field(SINGLE.precision, SINGLE.exponent_bits) - SINGLE.bias
 
 
-@out_of_line
+def _add_qfloats(format_: Format, a: Value, b: Value) -> Value:
+    """As the rest of `add`, but a significand is odd, so it loses a bit whenever it passes the guard bits."""
+    first, second = (bits.field(0, format_.exponent_bits) for bits in (a, b))
+    highest, lowest = first.maximum(second), first.minimum(second)
+    high, low = (
+        bits >> format_.exponent_bits - 1 - _GUARD & -1 << _GUARD | 1 << _GUARD
+        for bits in (select(first > second, a, b), select(first > second, b, a))
+    )
+    exponent = (highest + _top_bit(high) - (format_.precision + _GUARD)).maximum(lowest)
+    right = exponent - lowest
+    shifted = low >> right.minimum(format_.bits - 1)
+    exact = (high << highest - exponent) + select(right > _GUARD, shifted | 1, shifted)
+    return _round(format_, exponent, exact, None)
+
+
+@tuned
 def add(a_bits: Value, b_bits: Value, a_kind: str, b_kind: str, subtracts: bool) -> Value:
     format_ = FORMATS[a_kind]
     if subtracts:
         b_bits = b_bits ^ (-1 << format_.exponent_bits if b_kind.startswith("qf") else format_.sign)
+    if a_kind == b_kind and a_kind.startswith("qf"):
+        return _add_qfloats(format_, a_bits.signed, b_bits.signed)
     a, b = _decode(a_bits, a_kind), _decode(b_bits, b_kind)
     negation = None
     if a.sign is not None and b.sign is not None:
@@ -101,26 +144,52 @@ def _product(a: Value, b: Value, dropped: int) -> Value:
     return select((a * b).field(0, dropped).ne(0), shifted | 1, shifted)
 
 
-def _multiply(a: _Number, b: _Number, source: Format, result: Format) -> Value:
-    left = result.precision - 2 * source.precision + _GUARD
-    if left >= 0:
-        exact = a.significand * b.significand << left
-    else:
-        exact = _product(a.significand, b.significand, -left)
-    negation = a.sign if b.sign is None else b.sign if a.sign is None else a.sign ^ b.sign
-    return _round(result, a.exponent + b.exponent + (result.bias - 2 * source.bias), exact, negation)
+def _sign_of_product(a: _Number, b: _Number) -> Value | None:
+    return a.sign if b.sign is None else b.sign if a.sign is None else a.sign ^ b.sign
 
 
-@out_of_line
+def _return_if_normal_product(a: Value, b: Value) -> None:
+    """Of two sf vectors. With significands at the top of their words, the product's high word holds `m`."""
+    bits = SINGLE.exponent_bits
+    x, y = ((each << bits | SINGLE.sign).view(U64) for each in (a, b))
+    even, odd = (x.field(0, 32) * y.field(0, 32)).view(U32), ((x >> 32) * (y >> 32)).view(U32)
+    lanes = range(a.type.lanes)
+    low, high = (even.pick([n // 2 * 2 + n % 2 * len(lanes) + word for n in lanes], odd) for word in (0, 1))
+    first, second = (each & SINGLE.infinity for each in (a, b))
+    exponent = (first + second >> SINGLE.precision) - SINGLE.bias
+    _return_if_ordinary(
+        SINGLE,
+        _pack(SINGLE, exponent, high | low.minimum(1), high.signed < 0, bits - 1),
+        (a ^ b).signed >> 31,
+        is_zero=SINGLE.is_zero(a) | SINGLE.is_zero(b),
+        is_extreme=first.minimum(second).eq(0) | (exponent >= (1 << bits) - 1),
+    )
+
+
+@tuned
 def multiply(a: Value, b: Value, a_kind: str, b_kind: str) -> Value:
-    return _multiply(_decode(a, a_kind), _decode(b, b_kind), FORMATS[a_kind], FORMATS[a_kind])
+    if a_kind == b_kind == "sf":
+        _return_if_normal_product(a.unsigned, b.unsigned)
+    x, y, format_ = _decode(a, a_kind), _decode(b, b_kind), FORMATS[a_kind]
+    exact = _product(x.significand, y.significand, format_.precision - _GUARD)
+    return _round(format_, x.exponent + y.exponent - format_.bias, exact, _sign_of_product(x, y))
 
 
-@out_of_line
+@tuned
 def multiply_widening(a: Value, b: Value, a_kind: str, b_kind: str) -> Value:
-    """The products of the even lanes, then those of the odd lanes."""
-    sides = zip(even_odd(a.signed), even_odd(b.signed), strict=True)
-    return concat(*(_multiply(_decode(x, a_kind), _decode(y, b_kind), HALF, SINGLE) for x, y in sides))
+    """The products of the even lanes, then those of the odd lanes. Each fits, with an ordinary exponent."""
+    x, y = _decode(a, a_kind), _decode(b, b_kind)
+
+    def wide(value: Value) -> Value:
+        return concat(*even_odd(value))
+
+    product, limit = wide(x.significand) * wide(y.significand), 2 << 2 * HALF.precision
+    is_big = (product + limit).unsigned >= 2 * limit
+    left = SINGLE.bits - 2 - 2 * HALF.precision
+    packed = select(is_big, (product << left - 1) + 1, product << left)
+    packed = select(product.eq(0), 0, packed + wide(x.exponent + y.exponent + (SINGLE.bias - 2 * HALF.bias)))
+    sign = _sign_of_product(x, y)
+    return (packed if sign is None else packed ^ wide(sign) & -1 << SINGLE.exponent_bits).unsigned
 
 
 @out_of_line

@@ -52,6 +52,7 @@ def test_the_baseline_instruction_set_of_the_host_gives_the_same_results():
     tests = [
         f"{__file__}::test_recorded_slice",
         "tests/sim/semantics/test_against_qemu.py::test_recorded_permutes",
+        "tests/sim/test_packets.py::test_vrmpy_by_a_register_pair_is_one_by_each_word",
         "tests/sim/semantics/test_against_qemu.py::test_recorded_results[scalar]",
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
@@ -92,6 +93,15 @@ def check_qfloat_arithmetic(name, seed, count=COUNT):
 @pytest.mark.parametrize("name", named(r"\.qf\d+ = v(add|sub|mpy)"))
 def test_qfloat_arithmetic(name):
     check_qfloat_arithmetic(name, name)
+
+
+@pytest.mark.parametrize("name", named(r"\.qf\d+ = v(add|sub|mpy)"))
+def test_a_vector_of_one_number_gives_the_same(name):
+    """Amid random lanes, one is always extreme, and the way for ordinary vectors is never taken."""
+    rng, kinds = Random(name), float_lanes.kinds(FLOAT_FORMS[name])
+    a, b = (patterns(rng, kind, 300) for kind in kinds[1:])
+    expected = [exact.qfloat(name[:4], *kinds, x, y) for x, y in zip(a, b, strict=True)]
+    assert float_lanes.run(name, np.repeat(a, 64), np.repeat(b, 64))[::64] == expected
 
 
 def test_the_exact_model_gives_the_published_rows():
