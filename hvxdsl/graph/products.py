@@ -6,7 +6,7 @@ from hvxdsl.graph import integers, nodes, patterns
 from hvxdsl.graph.elementwise import INFINITE, LARGEST, follows_product, tamed
 from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import BOOL, FLOAT, UnsupportedError
-from hvxdsl.graph.sizes import Shape, product, spell
+from hvxdsl.graph.sizes import Shape, at_most, product, spell
 from hvxdsl.graph.views import View
 
 _MOST_MASKS = 3
@@ -35,6 +35,9 @@ def matmul(g: Graph, a: View, b: View) -> View:
         return attended
     if product(_unbatched(b).shape[:-2]) == 1 and (found := integers.factors(g, a, b.pick([-2, -1]), 1)):
         return found.real(_product(g, found.x, found.weights.with_rank(b.rank), shape, found.zeros))
+    if shape[-1] == 1 and _is_weights(b) and a.has_rows and at_most(depth, nodes.LANES):
+        # A product would pad each row of its one column to a vector.
+        return g.reduce("sum", a * b.moved(-1, -2), [a.rank - 1])
     if not _is_weights(b) and (_is_weights(a) or not a.has_rows):
         # The transpose of the product keeps weights on the right, and spares copying both factors.
         flipped = _product(g, b.moved(-1, -2), a.moved(-1, -2), (*batch, shape[-1], shape[-2]))

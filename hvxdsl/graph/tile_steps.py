@@ -11,10 +11,11 @@ import numpy as np
 import hvxdsl as hx
 from hvxdsl import ops
 from hvxdsl.graph import nodes
-from hvxdsl.graph.arithmetic import Formula, Term
+from hvxdsl.graph.arithmetic import Formula
 from hvxdsl.graph.byte_tiles import ByteProduct
 from hvxdsl.graph.integer_steps import byte_type
 from hvxdsl.graph.memory import Memory, held
+from hvxdsl.graph.prologues import Chain
 from hvxdsl.graph.tile_layout import tiles_shape
 from hvxdsl.graph.tiling import Prologue, TileStep, geometry_of
 from hvxdsl.graph.views import View
@@ -137,7 +138,9 @@ def _prologue(memory: Memory, prologue: Prologue) -> Stage:
     operands = [memory.tensor(x.pick([-1])) for x in prologue.operands]
     if (norm := prologue.norm) is not None:
         operands[:0] = memory.once(norm, lambda: _affine(memory, norm))
-    return Stage(_Prologue(prologue.step.formula, prologue.position, prologue.norm is not None), operands)
+    count, is_normalised = 1 + len(prologue.operands), norm is not None
+    chain = Chain.of(prologue.step.formula, prologue.position, count, is_normalised=is_normalised)
+    return Stage(chain, operands, takes_pairs=chain.snake is not None)
 
 
 def _affine(memory: Memory, norm: nodes.Node) -> list[hx.Tensor]:
@@ -151,38 +154,3 @@ def _affine(memory: Memory, norm: nodes.Node) -> list[hx.Tensor]:
     else:
         affine_of(memory.k, affine, sums, x.shape[0], how.epsilon, centred=how.centred)
     return [affine.at(0), affine.at(1)]
-
-
-@dataclass(frozen=True)
-class _Prologue:
-    """Of the source, then a norm's scale and shift if it has one, and then the formula's other arguments."""
-
-    formula: Formula
-    position: int
-    is_normalised: bool
-
-    def __call__(self, value: Any, *others: Any) -> Any:
-        if not self.is_normalised:
-            return self.formula(*others[: self.position], value, *others[self.position :])
-        scale, shift, *operands = others
-        operands.insert(self.position, None)
-        terms, current, count = [*self.formula.terms], self.position, len(operands)
-        # A gain and a bias join the scale and the shift, outside the loop.
-        while terms and (other := _other_argument(terms, current, count)) is not None:
-            operand = other[0] if isinstance(other, tuple) else operands[other]
-            is_gain = terms.pop(0).function == "multiply"
-            scale, shift = (scale * operand, shift * operand) if is_gain else (scale, shift + operand)
-            current = len(operands)
-            operands.append(None)
-        operands[current] = value * hx.normalise(scale) + hx.normalise(shift)
-        return Formula(tuple(terms))(*operands) if terms else operands[current]
-
-
-def _other_argument(terms: Sequence[Term], current: int, operands: int) -> int | tuple[float] | None:
-    """The operand or number by which the first term scales or shifts a value that no other term reads."""
-    first, *rest = terms
-    others = [each for each in first.arguments if each != current]
-    if first.function not in ("add", "multiply") or len(others) != 1:
-        return None
-    is_shared = any(current in term.arguments for term in rest)
-    return None if is_shared or (isinstance(others[0], int) and others[0] >= operands) else others[0]

@@ -32,9 +32,17 @@ def test_a_norm_and_its_snake_are_the_prologue_of_a_dilated_convolution():
     m = Model()
     x = m.Transpose(m.input("x", [1, "n", 40]), perm=[0, 2, 1])
     normal = m.InstanceNormalization(x, m.random(40), m.random(40))
-    wave = m.Sin(m.Mul(normal, m.random(40, 1)))
+    frequency = np.geomspace(-0.003, -3, 40, dtype="f4")[:, None]
+    wave = m.Sin(m.Mul(normal, frequency))
     weights = m.random(40, 40, 5, scale=0.1)
-    model = m.proto(m.Add(m.Conv(m.Add(normal, m.Mul(wave, wave)), weights, dilations=[3], pads=[6, 6]), x))
+    model = m.proto(
+        m.Add(
+            m.Conv(
+                m.Add(normal, m.Mul(1 / frequency, m.Mul(wave, wave))), weights, dilations=[3], pads=[6, 6]
+            ),
+            x,
+        )
+    )
     assert (
         sum("norm" in each and "sin" in each and "into hmx conv" in each for each in kinds(model, {"n": 900}))
         == 1

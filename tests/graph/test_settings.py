@@ -70,3 +70,15 @@ def test_bad_settings(tmp_path):
     with pytest.raises(hx.HvxError, match="VTCM is 9 MiB, but must be from 0 to 8"):
         hx.compile(model, vtcm=9)
     assert "apply to a MODEL.onnx" in hvx("verify", "r0sub0", "--vtcm", "2", status=2).stderr
+
+
+def test_results_with_few_columns_are_not_padded_row_by_row():
+    m = Model()
+    frames = m.ConvTranspose(
+        m.input("x", [2, 5, "n"]), m.random(5, 2, 7), strides=[3], pads=[4, 1], output_padding=[2]
+    )
+    model = m.proto(frames, m.MatMul(m.Transpose(frames, perm=[0, 2, 1]), m.random(2, 1)))
+    steps = plan(model, maxima={"n": 50}).steps
+    assert [step.result.shape[-1] for step in steps if "conv" in kind_of(step)] == [6]
+    assert "matmul" not in map(kind_of, steps)
+    assert_agrees(model, *({"x": m.random(2, 5, n)} for n in (1, 50)), max={"n": 50}, threads=1)

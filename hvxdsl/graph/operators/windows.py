@@ -83,6 +83,8 @@ def _convolve(
     g.agree(x.shape[1], inputs, f"has weights for {inputs} channels, but gets {spell(x.shape)}")
     g.require_at_least(x.count, 1, "convolves an empty tensor")
     x = x.broadcast((x.shape[0], inputs, *x.shape[2:]))
+    if len(windows) == 1 and transposed and group == 1 and _has_narrow_phases(g, windows[0], outputs):
+        return _by_phases(g, x, w, windows[0], counts[0])
     if len(windows) == 1:
         x, w = (each.pick([0, 1, None, 2]) for each in (x, w))
         return _convolve(g, x, w, [Window(1, 1, 1, 0, 0), *windows], [1, *counts], group, transposed).at(2, 0)
@@ -108,6 +110,22 @@ def _convolve(
             g.node(operation, [pixels, found.weights, *found.zeros], shape, integers.SUM)
         ).moved(-1, 1)
     return g.node(operation, [pixels, w], shape, x.dtype).moved(-1, 1)
+
+
+def _has_narrow_phases(g: Graph, window: Window, outputs: int) -> bool:
+    is_plain = window.dilation == 1 and isinstance(window.before, int) and not g.uses_integers
+    return is_plain and window.stride > 1 and outputs * window.stride <= nodes.LANES
+
+
+def _by_phases(g: Graph, x: View, w: View, window: Window, count: Size) -> View:
+    """A transposed convolution as a plain one, whose channels are `stride` frames and fill more lanes."""
+    (inputs, outputs, _), stride = (array := known(w, "weights")).shape, window.stride
+    split = np.pad(array, ((0, 0), (0, 0), (0, -window.taps % stride))).reshape(inputs, outputs, -1, stride)
+    taps, frames = split.shape[2], sizes.ceil_divide(count + window.before, stride)
+    filters = g.constant(split[:, :, ::-1].transpose(3, 1, 0, 2).reshape(-1, inputs, taps))
+    phases = _convolve(g, x, filters, [Window(taps, 1, 1, taps - 1, 0)], [frames], 1, False)
+    joined = g.reshape(phases.moved(1, -1), (x.shape[0], frames * stride, outputs))
+    return joined.slice(1, window.before, count).moved(-1, 1)
 
 
 def _by_planes(

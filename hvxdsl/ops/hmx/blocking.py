@@ -118,9 +118,13 @@ class Blocking:
         if not problem.packs:
             del buffers["staged"], buffers["left"]
         if problem.far_input:
-            shape = (
-                (geometry.channels, lines, width) if problem.is_planar else (lines, width, self.channel_share)
-            )
+            shape: tuple[int, ...] = (lines, width, self.channel_share)
+            if geometry.joins_taps:
+                shape = (
+                    (geometry.channels, lines, width)
+                    if problem.is_planar
+                    else (lines, width * geometry.channels + lanes)
+                )
             buffers["input"] = Buffer(problem.far_input, (threads, *shape))
         for number, each in enumerate(problem.far_outputs):
             buffers[f"output {number}"] = Buffer(each, (threads, self.lines, self.width, columns))

@@ -98,6 +98,12 @@ class Patches:
         self._k, self._x, self._origin, self._prologue, self._fill = k, x, origin, prologue, fill
         self._blocking, self._geometry = blocking, blocking.problem.geometry
         self._input, self._staged, self._left = buffers.get("input"), buffers["staged"], buffers["left"]
+        if self._input is not None and len(self._input.shape) == 2:
+            # A few channels lie side by side, so that DMA can take whole lines.
+            (lines, room), channels = self._input.shape, self._geometry.channels
+            self._input = self._input.view(
+                (lines, room // channels, channels), strides=(self._input.strides[0], channels, 1)
+            )
         self._step = self._geometry.channels if self._geometry.joins_taps else self._geometry.dtype.lanes
 
     def _inside(self, block: Block, channels: Columns) -> tuple[hx.Tensor, list[Size]]:

@@ -15,11 +15,12 @@ from hvxdsl.ops.views import Size, is_known
 
 @dataclass(frozen=True)
 class Stage:
-    """The function takes vectors of 32 bits, or if `is_narrow`, whole vectors of the tiles' own type."""
+    """The function takes vectors of 32 bits, unless a flag says otherwise."""
 
     function: Function | None = None
     operands: Sequence[Operand] = ()
-    is_narrow: bool = False
+    is_narrow: bool = False  # Whole vectors of the tiles' own type.
+    takes_pairs: bool = False  # The even and the odd lanes of a vector of f16, in f32.
 
 
 def pixels(k: hx.Builder, block: hx.Tensor) -> Iterator[tuple[Size, Size]]:
@@ -35,7 +36,17 @@ def evaluate(
     lanes = dtypes[0].lanes
     is_narrow = stage.is_narrow or (stage.function is None and row.dtype is dtypes[0] is dtypes[1])
     function = stage.function or elements.identity
+    if stage.takes_pairs:
+        pairs = (_as_pair(k, each) for each in (row, *operands))
+        return [hx.narrow(function(*pairs), hx.f16, saturate=False)]
     return elements.evaluate(k, function, [row, *operands], 0, lanes, lanes if is_narrow else WORDS)
+
+
+def _as_pair(k: hx.Builder, row: Operand) -> hx.Pair:
+    if isinstance(row, hx.Tensor) and row.dtype is hx.f16 and is_known(row.strides[-1], 1):
+        return hx.widen(row.window(0))
+    first, second = elements.load(k, row, 0, hx.f16.lanes, WORDS)
+    return hx.deinterleave(first, second)
 
 
 def narrowed(values: Sequence[Any], dtype: hx.DType) -> hx.Vector:
