@@ -56,7 +56,7 @@ class Chain:
             scale, shift = (
                 (scale * operand, shift * operand) if function == "multiply" else (scale, shift + operand)
             )
-        if self.is_normalised:
+        if scale is not None and shift is not None:
             scale, shift = hx.normalise(scale), hx.normalise(shift)
         current = value if scale is None else value * scale + shift
         if self.snake is not None:

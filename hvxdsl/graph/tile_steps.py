@@ -12,7 +12,7 @@ import hvxdsl as hx
 from hvxdsl import ops
 from hvxdsl.graph import nodes
 from hvxdsl.graph.arithmetic import Formula
-from hvxdsl.graph.byte_tiles import ByteProduct
+from hvxdsl.graph.byte_tiles import ByteProduct, WeightedSum, flipped
 from hvxdsl.graph.integer_steps import byte_type
 from hvxdsl.graph.memory import Memory, held
 from hvxdsl.graph.prologues import Chain
@@ -20,6 +20,7 @@ from hvxdsl.graph.tile_layout import tiles_shape
 from hvxdsl.graph.tiling import Prologue, TileStep, geometry_of
 from hvxdsl.graph.views import View
 from hvxdsl.ops.convolution import convolve_tiles
+from hvxdsl.ops.elements import tensors_in
 from hvxdsl.ops.hmx import attention, matrices, moments
 from hvxdsl.ops.hmx.geometry import TILE_BYTES
 from hvxdsl.ops.hmx.packing import pack_right, pack_taps
@@ -113,16 +114,15 @@ def _in_bytes(memory: Memory, how: ByteProduct, product: Product) -> Product:
     rest, lowest = how.rest, int(np.iinfo(how.rest.nodes[0].dtype).min)
     epilogue = Stage(_Lowered(rest.formula, lowest), [*map(memory.operand, rest.operands)])
     if not rest.chain and product.y.dtype.size == 1:
-        epilogue = Stage(_flipped if lowest else None, is_narrow=True)
-    prologue = Stage(_flipped if product.x.dtype is hx.i8 else None, is_narrow=True)
+        epilogue = Stage(flipped if lowest else None, is_narrow=True)
+    elif (weighted := WeightedSum.of(rest)) and all(
+        each.dtype.size == 1 for each in tensors_in([product.y, *epilogue.operands])
+    ):
+        epilogue = replace(epilogue, function=weighted, is_narrow=True)
+    prologue = Stage(flipped if product.x.dtype is hx.i8 else None, is_narrow=True)
     return replace(
         product, epilogue=epilogue, prologue=prologue, fill=how.zero, tables=memory.k.weights(how.tables)
     )
-
-
-def _flipped(vector: hx.Vector) -> hx.Vector:
-    """From unsigned bytes to signed ones, or back."""
-    return (vector.bitcast(hx.u8) ^ 0x80).bitcast(hx.i8 if vector.dtype is hx.u8 else hx.u8)
 
 
 @dataclass(frozen=True)

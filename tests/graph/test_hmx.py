@@ -8,6 +8,7 @@ import hvxdsl as hx
 from benchmarks.models import snr
 from benchmarks.quantising import quantised
 from hvxdsl.fastrpc import StatusError
+from hvxdsl.graph.byte_tiles import WeightedSum
 from hvxdsl.graph.driver import plan
 from hvxdsl.graph.report import kind_of
 from hvxdsl.graph.settings import Settings
@@ -128,6 +129,7 @@ def stem_and_block():
         )
     )
     y = m.Add(m.Conv(x, m.random(40, 40, 3, 3, scale=0.05), m.random(40), pads=[1] * 4), x)
+    y = m.MaxPool(y, kernel_shape=[2, 1])
     return m.proto(helper.make_tensor_value_info(y, 1, None)), {"x": m.random(1, 3, 20, 150)}
 
 
@@ -141,7 +143,9 @@ def test_an_image_is_read_with_its_channels_first():
 def test_bytes_are_requantised_by_the_unit(activations):
     exact, inputs = stem_and_block()
     model = quantised(exact, [inputs], activations=activations)
-    assert sum("hmx conv" in each for each in kinds(model, precision="int8")) == 2
+    steps = plan(model, settings=Settings("int8", hmx=True)).steps
+    _, block = (step.bytes for step in steps if "hmx conv" in kind_of(step))
+    assert WeightedSum.of(block.rest)
     with hx.load(hx.compile(model, hmx=True, precision="int8", threads=2)) as dsp:
         (got,), (expected,) = dsp(**inputs).values(), reference(model, inputs).values()
     steps = np.rint((got - expected) / np.diff(np.unique(expected)).min())

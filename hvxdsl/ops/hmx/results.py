@@ -112,7 +112,11 @@ class Results:
                 for number in k.range(block.shape[0] * (block.shape[1] // together), peel=False):
                     place = self._place_in_tiles(block, columns, tile, number)
                     vector = watch(self._sums.vector[tile, number, 0])
-                    if function is not None:
+                    if function is not None and self._epilogue.is_narrow:
+                        vector = function(
+                            vector, *(self._tiles[at].vector[place] for at in range(1, len(outputs)))
+                        )
+                    elif function is not None:
                         others = (
                             operands.get(at) or _rows_in(self._tiles[at].vector[place])
                             for at in range(1, len(outputs))
