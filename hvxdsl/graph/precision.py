@@ -54,6 +54,15 @@ def kept_nodes(imported: Imported, live: Sequence[Node], patterns: Sequence[str]
                 hint="`hvx compile --report` lists the nodes. A * matches any text.",
             )
         origins.update(found)
+    # A node that a structure absorbed, such as attention's Softmax, stands for its readers.
+    computed, absorbed = {*live}, set[str]()
+    for index, node in enumerate(imported.model.graph.node if origins else ()):
+        if index in origins or absorbed.intersection(node.input):
+            origins.add(index)
+            values = ((name, imported.values.get(name)) for name in node.output)
+            absorbed.update(
+                name for name, x in values if x is not None and x.node.inputs and x.node not in computed
+            )
     return {node for node in live if node.origin in origins}
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import hvxdsl as hx
 from hvxdsl import ops
 from hvxdsl.graph import integer_steps, integers, nodes, routines
@@ -102,7 +104,8 @@ def _operand_type(memory: Memory, step: Step, x: View) -> hx.DType | None:
     """None if it is read as it lies."""
     if step.is_scalar and x.is_float:
         return hx.f32
-    is_table = x.compact().squeezed().rank > 1 and x.numbers is not None
+    array = x.compact().numbers
+    is_table = array is not None and array.squeeze().ndim > 1 and abs(array).max() < np.finfo(np.float16).max
     return (
         memory.storage.dtype(step.result)
         if is_table and is_weighty(x) and step.result.dtype.kind == "f"

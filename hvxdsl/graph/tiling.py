@@ -166,15 +166,14 @@ def use_matrix_unit(
     outside = [*outputs, *_scalars(imported)]
     readers = Counter(x.node for x in (*outside, *(x for step in steps.values() for x in step.reads)))
     for step in steps.values():
-        if isinstance(step, TileStep) and readers[(x := step.factors[0]).node] == 1 and x.node not in kept:
-            step.prologue, step.planes = None if step.bytes else _prologue(step, steps), _planes(step)
-            if (
-                step.prologue
-                and step.prologue.norm
-                and isinstance(maker := steps.get(step.prologue.source.node), TileStep)
-            ):
-                is_whole = step.prologue.source.is_whole and maker.result.shape[-1] == x.shape[-1]
-                maker.is_measured |= is_whole and maker.is_simple
+        if not isinstance(step, TileStep) or readers[(x := step.factors[0]).node] > 1:
+            continue
+        step.planes, prologue = _planes(step), None if step.bytes else _prologue(step, steps)
+        if prologue is None or kept.intersection((prologue.norm, *prologue.step.nodes)):
+            continue
+        step.prologue, maker = prologue, steps.get(prologue.source.node)
+        if prologue.norm and isinstance(maker, TileStep) and maker.is_simple:
+            maker.is_measured |= prologue.source.is_whole and maker.result.shape[-1] == x.shape[-1]
     # A step that only prologues read is no longer needed.
     needed = {x.node for x in outside}
     for step in reversed(steps.values()):

@@ -58,7 +58,7 @@ def test_masked_attention_between_products():
     query, key, value = (m.MatMul(x, m.random(32, 32, scale=0.2)) for _ in range(3))
     scores = m.Add(m.MatMul(query, m.Transpose(key, perm=[0, 2, 1])), mask)
     model = m.proto(m.MatMul(m.Softmax(scores), value))
-    assert "hmx attention" in kinds(model)
+    assert "hmx attention" in kinds(model) and "attention" in kinds(model, keep_f32=("Softmax",))
     hidden = np.where(np.arange(37) < [[[30]], [[1]]], 0, -np.inf).astype("f4")
     assert_near(model, {"x": m.random(2, 37, 32), "mask": hidden}, db=48, threads=2)
 
