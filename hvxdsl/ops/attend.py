@@ -165,7 +165,7 @@ def _attend(
             query,
             replace(keys, columns=count, panels=some_keys),
             epilogue=None if is_plain else score,
-            operands=operands,
+            operands=() if is_plain else operands,
         )
         weights = scores if query.dtype is hx.f32 else common_scratch(k, query.dtype, (rows, count))
         for some in row_blocks(k, scores):

@@ -80,6 +80,12 @@ def test_attention():
     check(operator, expected, q, key, value, dims={70: 100, 300: 600}, threads=3, db=58)
 
 
+def test_attention_over_more_keys_than_vtcm_holds():
+    q, key, value = normal(9, 32), normal(300, 32), normal(300, 32)
+    operator = functools.partial(ops.attention, precision=hx.f16)
+    check(operator, attend(q, key, value, 0), q, key, value, dims={300: 15_000}, db=55)
+
+
 def test_nothing_overflows_silently():
     @hx.kernel
     def kernel(k):
