@@ -116,27 +116,44 @@ def _clusters(group: list[Streamed], can_step: bool) -> Iterator[_Cluster]:
         group = [each for each in group if each.start.constant >= limit]
 
 
+def _pointers(accesses: list[Streamed]) -> int:
+    return sum(1 for group in _groups(accesses) for _ in _clusters(group, can_step=True))
+
+
+def _relays(family: list[Streamed]) -> list[list[_Cluster]]:
+    """Tours in which a pointer moves on only when its cluster is done with."""
+    ranks = {each.op: rank for rank, each in enumerate(family)}
+    clusters = (cluster for group in _groups(family) for cluster in _clusters(group, can_step=True))
+    tours: list[list[_Cluster]] = []
+    for cluster in sorted(clusters, key=lambda each: ranks[each[0].op]):
+        free = next((tour for tour in tours if ranks[tour[-1][-1].op] < ranks[cluster[0].op]), None)
+        if free is None:
+            tours.append([cluster])
+        else:
+            free.append(cluster)
+    return tours
+
+
+def _single_tour(family: list[Streamed]) -> list[_Cluster]:
+    tour = [family[:1]]
+    for each in family[1:]:
+        if _pointers([*tour[-1], each]) == 1:
+            tour[-1].append(each)
+        else:
+            tour.append([each])
+    return tour
+
+
 def _tours(accesses: list[Streamed]) -> list[list[_Cluster]]:
-    """The rows that share a pointer, in the order of its visits. None do unless registers would run short."""
-
-    def pointers(members: list[Streamed]) -> int:
-        return sum(1 for group in _groups(members) for _ in _clusters(group, can_step=True))
-
-    if pointers(accesses) <= _MOST_POINTERS:
+    """The clusters that share a pointer, in the order of its visits. None do unless registers run short."""
+    if _pointers(accesses) <= _MOST_POINTERS:
         return []
     families: dict[Hashable, list[Streamed]] = defaultdict(list)
     for each in accesses:
         families[each.access.buffer, each.stride, each.access.size, each.access.is_store].append(each)
-    tours = []
-    for family in (each for each in families.values() if pointers(each) >= _FEWEST_TOURED):
-        tour = [family[:1]]
-        for each in family[1:]:
-            if pointers([*tour[-1], each]) == 1:
-                tour[-1].append(each)
-            else:
-                tour.append([each])
-        tours.append(tour)
-    return tours
+    crowded = [each for each in families.values() if _pointers(each) >= _FEWEST_TOURED]
+    tours = [tour for family in crowded for tour in _relays(family)]
+    return tours if len(tours) <= _MOST_POINTERS else [*map(_single_tour, crowded)]
 
 
 def _hops(tour: list[_Cluster]) -> list[Linear]:
