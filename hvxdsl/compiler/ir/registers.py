@@ -35,7 +35,8 @@ class Limits:
         """Go below the pressure that failed: in its region, or else in all. False if there is no room to."""
         limit, ceiling, fewest = self.of(origin)[file], self.ceilings[file], _FEWEST[file]
         if limit > fewest:
-            step = 1 + (len(REGISTERS[file]) - limit) // 2
+            # One vector fewer seldom frees a pair, and every attempt takes long.
+            step = max(1 + (len(REGISTERS[file]) - limit) // 2, 2 * (file == "V"))
             self.lowered[origin, file] = max(min(limit, pressure) - step, fewest)
         else:
             self.ceilings[file] = max(ceiling // 2, fewest)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,10 @@ from hvxdsl.compiler.pipeline.planning import Plan, Planner
 
 # A reload takes a register for a moment.
 _SPARE = 2
+# Sharing loads ties an iteration's parts together, and seldom comes nearer its bound than this.
+_IN_STEP = 1.08
+# A schedule may do without this many registers, and a way that spares this many more has no rival.
+_FEW, _DECISIVE = 5, 8
 # The share of the packets in which a reload still finds room.
 _EASY_LOADS = 0.8
 # The trips assumed where the count is known only at run time.
@@ -72,17 +77,18 @@ class Choice:
 
 
 def choose_plan(loop: Loop, limits: Mapping[str, int], arch: int, save: Saver) -> Choice:
-    """The fastest plan found that fits the registers. Each way to save them gets a quick look."""
-    plain = Planner(loop, limits, arch)
-    choices = [Choice(plain, plain.quick(place=True), Savings(), [])]
-    for choice in (
-        _candidates(choices[0], limits, save) if _interval(choices[0]) > plain.least_interval else ()
-    ):
-        if choice.planner.least_interval < min(map(_interval, choices)):
-            choices.append(replace(choice, plan=choice.planner.quick(place=False)))
-        if _interval(choices[-1]) <= plain.least_interval:
+    """The fastest plan found that fits the registers. Each likely way to save them gets a quick look."""
+    planner = Planner(loop, limits, arch)
+    plain = best = Choice(planner, planner.easy(), Savings(), [])
+    if plain.plan is not None:
+        return plain
+    for choice in _candidates(plain, limits, save):
+        if choice.planner.least_interval * (_IN_STEP if choice.savings.once else 1) < _interval(best):
+            best = min(best, replace(choice, plan=choice.planner.quick()), key=_promise)
+        if _interval(best) <= planner.least_interval:
             break
-    best = min(choices, key=lambda each: each.packets + _HOPE * each.planner.least_interval * each.trips)
+    if best.plan is None:
+        best = replace(plain, plan=planner.quick())
     if best.plan is not None and best.planner.least_interval < _interval(best):
         best = replace(best, plan=best.planner.improved(best.plan))
     return best
@@ -92,31 +98,37 @@ def _interval(choice: Choice) -> float:
     return float("inf") if choice.plan is None else choice.plan.schedule.interval
 
 
+def _promise(choice: Choice) -> float:
+    return choice.packets + _HOPE * choice.planner.least_interval * choice.trips
+
+
 def _candidates(plain: Choice, limits: Mapping[str, int], save: Saver) -> Iterator[Choice]:
     def having(savings: Savings) -> Iterator[Choice]:
         if saved := save(savings):
             yield Choice(Planner(saved[0], limits, plain.planner.arch), None, savings, saved[1])
 
-    if plain.planner.vectors_lacking(_SPARE) <= 0:
-        return
+    def lacking(choice: Choice) -> int:
+        return choice.planner.vectors_lacking(_SPARE)
+
     invariants = _cheapest_invariants(plain.planner.loop)
-    for base in (plain, *having(Savings(inputs=True))):
-        if base is not plain:
-            yield base
-        lacking, spare_loads = base.planner.vectors_lacking(_SPARE), base.planner.spare_loads
-        loads = list(accumulate(invariants.values()))
+    loads = list(accumulate(invariants.values()))
+    bases = [plain, *(having(Savings(inputs=True)) if lacking(plain) > 0 else ())]
+    if (gain := lacking(plain) - lacking(bases[-1])) < _SPARE or gain >= _DECISIVE:
+        bases = [bases[-1] if gain >= _DECISIVE else plain]
+    for base in bases:
         # A `.tmp` load takes no pipe, so as many as there are packets may be free.
-        easy, free = (sum(each <= spare_loads(share) for each in loads) for share in (_EASY_LOADS, 1))
-        needed = min(lacking, len(invariants))
-        for count in dict.fromkeys(
-            (min(needed, easy), min(needed, free), needed, min(needed + _SPARE, easy))
-        ):
+        easy, free = (bisect_right(loads, base.planner.spare_loads(share)) for share in (_EASY_LOADS, 1))
+        needed = min(lacking(base), len(invariants))
+        if needed <= _FEW or not easy:
+            yield base
+        counts = (min(needed, easy), min(needed, free), needed, min(needed + _SPARE, easy))
+        for count in dict.fromkeys(counts) if needed > 0 else ():
             if count > 0:
-                chosen = replace(base.savings, invariants=tuple(invariants)[:count])
-                yield from having(chosen)
+                yield from having(replace(base.savings, invariants=tuple(invariants)[:count]))
         if needed > 0 and loads[needed - 1] >= 2 * needed:
-            for count in dict.fromkeys((needed, min(needed + 3 * _SPARE, len(invariants)))):
-                yield from having(replace(base.savings, invariants=tuple(invariants)[:count], once=True))
+            # The readers that share a load run in step, and each needs registers of its own.
+            count = needed + 3 * _SPARE
+            yield from having(replace(base.savings, invariants=tuple(invariants)[:count], once=True))
 
 
 def _cheapest_invariants(loop: Loop) -> dict[Value, int]:

@@ -22,6 +22,9 @@ _LONGEST_PLACED = 200
 _QUICK_PLACING, _QUICK_FOLDING = 1000, 400
 _PLACING, _FOLDING, _TIGHTENING = 2500, 2500, 3000
 _MOST_SQUEEZES = 2
+# A long body is slow to squeeze, which must then have this much to gain.
+_FAR_OVER = 1.1
+_WITHIN_REACH = 1.27
 _FEWEST_IMPROVED_TRIPS = 4
 # Another way of fusing will not make up for this many missing registers.
 _HOPELESS = 4
@@ -57,7 +60,7 @@ class Planner:
         self.units = self.fused(allowed=True, use_cur=False)
         self.problem = self.problem_of(self.units)
         self.least_interval = self.problem.least_interval
-        self.squeezes = _MOST_SQUEEZES if len(self.ops) <= _LONGEST_PLACED else 0
+        self.squeezes = _MOST_SQUEEZES
 
     def fused(self, *, allowed: bool, use_cur: bool) -> Units:
         carried = {each.next for each in self.loop.carried}
@@ -128,18 +131,22 @@ class Planner:
         schedule = folder_of(self.problem).fold(self.registers, passes)
         return Plan(self.problem, self.units, schedule) if schedule else None
 
-    def quick(self, *, place: bool) -> Plan | None:
-        """A plan that fits the registers. It settles easy loops."""
-        if min(self.registers) < 0:
-            return None
-        plan = self.placed(self.least_interval, _QUICK_PLACING) if place else None
-        return plan if plan and not plan.excess else self.folded(_QUICK_FOLDING)
+    def easy(self) -> Plan | None:
+        """A plan at the least interval that fits the registers, if one comes at once."""
+        plan = self.placed(self.least_interval, _QUICK_PLACING) if min(self.registers) >= 0 else None
+        return plan if plan and not plan.excess else None
+
+    def quick(self) -> Plan | None:
+        """A plan that fits the registers."""
+        return self.folded(_QUICK_FOLDING) if min(self.registers) >= 0 else None
 
     def improved(self, plan: Plan) -> Plan:
         """A plan that is no worse than the given one."""
         if self.loop.counter.high + 1 < _FEWEST_IMPROVED_TRIPS:
             return plan
-        if better := self.fitted(self.placed(self.least_interval, _PLACING)):
+        # Placing ignores the registers, so it cannot help where they have cost so much.
+        is_near = plan.schedule.interval <= _WITHIN_REACH * self.least_interval
+        if is_near and (better := self.fitted(self.placed(self.least_interval, _PLACING))):
             return better
         plan = self.folded(_FOLDING) or plan
         while plan.schedule.interval > self.least_interval:
@@ -154,7 +161,12 @@ class Planner:
 
     def fitted(self, plan: Plan | None) -> Plan | None:
         """The plan if it fits the registers, or if squeezing makes it."""
-        if plan is not None and 0 < plan.excess <= _HOPELESS and self.squeezes:
+        if plan is None:
+            return None
+        is_worth_it = (
+            len(self.ops) <= _LONGEST_PLACED or plan.schedule.interval > _FAR_OVER * self.least_interval
+        )
+        if 0 < plan.excess <= _HOPELESS and self.squeezes and is_worth_it:
             self.squeezes -= 1
             plan = replace(plan, schedule=squeeze(plan.problem, plan.schedule, self.registers))
-        return None if plan is None or plan.excess else plan
+        return None if plan.excess else plan
