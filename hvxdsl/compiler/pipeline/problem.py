@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from hvxdsl.compiler.packets.resources import Contents, combine, forms_of, resource_bound
+from hvxdsl.compiler.packets.resources import Contents, combine, forms_of, resource_bound, resource_totals
 
 FILES = "VRQP"
 
@@ -33,21 +33,34 @@ class Life(NamedTuple):
 
 
 class Sharing(dict[int, bool]):
-    """Whether units fit in one packet, by the sum of their kinds. In it, three bits count each kind."""
+    """Whether units fit in one packet, by the sum of their kinds.
+
+    In that, a byte counts the eighths of a packet that they take of each resource, and above those,
+    three bits count each distinct unit.
+    """
 
     def __init__(self, contents: tuple[Contents, ...], arch: int) -> None:
         self.distinct, self.arch = list(dict.fromkeys(contents)), arch
-        kinds = {each: 1 << 3 * index for index, each in enumerate(self.distinct)}
+        demands = [resource_totals(forms_of(each), arch).values() for each in self.distinct]
+        self.shift = 8 * len(resource_totals((), arch))
+        self.ones = (1 << self.shift) // 255
+        kinds = {
+            each: int.from_bytes(bytes(int(8 * share) for share in demands[index]), "little")
+            + (1 << self.shift + 3 * index)
+            for index, each in enumerate(self.distinct)
+        }
         self.kinds = [kinds[each] for each in contents]
 
     def __missing__(self, total: int) -> bool:
         items: Contents = ()
-        rest = total
-        while rest:
+        rest = total >> self.shift
+        is_over = (total + (127 - 8) * self.ones) & 128 * self.ones
+        while rest and not is_over:
             index = (rest.bit_length() - 1) // 3
             items += self.distinct[index]
             rest -= 1 << 3 * index
-        verdict = self[total] = len(items) <= 4 and combine((), tuple(sorted(items)), self.arch) is not None
+        is_possible = not is_over and len(items) <= 4
+        verdict = self[total] = is_possible and combine((), tuple(sorted(items)), self.arch) is not None
         return verdict
 
 
