@@ -100,6 +100,15 @@ def scalars(k: hx.Builder) -> None:
 
 
 @listed
+def search(k: hx.Builder) -> None:
+    x, found = k.input("x", hx.f32, COUNT), k.var(hx.i32, scalar=True)
+    for t in k.range(0, COUNT, 32):
+        found.set(t)
+        k.leave(hx.any(x.vector[t] > 1e30))
+    k.output("y", hx.i32, 1)[0] = found
+
+
+@listed
 def windows(k: hx.Builder) -> None:
     x, y = k.input("x", hx.f32, (64, 1000)), k.output("y", hx.f32, (62, 1000))
     for r in k.range(62):

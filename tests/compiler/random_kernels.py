@@ -470,6 +470,8 @@ class Writer(Expressions):
                 self.declare(kind, dtype)
         with self.loop_block():
             self.statements()
+            if self.chance(15):
+                self.emit(f"k.leave({self.test(SCALAR, i32, 1)})")
 
     def recurrence(self):
         """A loop that pipelines deeply, with loads and stores a few iterations apart in one row."""

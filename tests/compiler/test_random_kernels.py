@@ -6,6 +6,7 @@ For a longer search, set HVXDSL_FUZZ_SCALE to a multiple of the usual number of 
 import copy
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ def build(source, **options):
 def modelled(source, inputs):
     # A context manager cannot skip its block, so the model runs branches as Python's.
     plain = source.replace("with k.when", "if ").replace("with k.otherwise()", "else")
+    plain = re.sub(r"k\.leave(.*)", r"if \1: break", plain)
     builder = numpy_model.Builder(inputs)
     with np.errstate(all="ignore"):
         defined(plain, numpy_model, fill=numpy_model.fill)(builder)

@@ -10,6 +10,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from hvxdsl.compiler.ir.boxes import LONGEST_STRIDE, REQUEST_BYTES, Box
@@ -100,8 +101,9 @@ def fetch_ahead(nodes: list[Node], origin: object, feed: Feed, lead: int, *, is_
         opening = strips.opening(most) + opening
         if main:
             body = next(each for each in (nodes, *(loop.body for loop in loops(nodes))) if main in each)
-            at = body.index(main)
-            body[at : at + 1] = _Fetcher(main.location).cut(main, strips, feed, is_inner=is_inner)
+            at, writer = body.index(main), _Fetcher(main.location)
+            cut = writer.interrupt if main.early_exit else partial(writer.cut, is_inner=is_inner)
+            body[at : at + 1] = cut(main, strips, feed)
     leaping = [
         (each, piece.moved(each.leap))
         for each, piece in opening
@@ -172,9 +174,7 @@ class _Fetcher(MachineWriter):
             return Linear(0, {param: 1})
 
         # Each is ready a strip early, so that little lies between two strips.
-        first = Linear(strips.lead + strips.ahead * strips.steps)
-        # Asking again for lines that are there costs nothing, and going past the end would.
-        last = self.maximum(feed.steps - len(strips.turns) * strips.steps, Linear(0))
+        first, last = self.positions(strips, feed)
         free = variable(first, first.constant, first.constant + counter.high * strips.steps)
         inside = variable(self.minimum(first, last), 0, last.bounds[1])
         left = variable(trips - passes, -passes, loop.counter.high)
@@ -184,28 +184,56 @@ class _Fetcher(MachineWriter):
             loop.trips = Linear(passes) if trips.remainder(passes) == 0 else length
             self.nodes.append(loop)
             self.known.clear()  # They would hold registers while it runs.
-            tests = [self.apply("C2_cmpeq", turn, Linear(index)) for index in range(len(strips.turns))]
-            options = [
-                [self.moved(each, piece, free if each.continues else inside) for each, piece in requests]
-                for requests in map(strips.requests, strips.turns)
-            ]
-            goes_on = self.apply("C2_cmpgt", left, Linear(0))
-            for slot in range(min(max(map(len, options)), _QUEUE)):
-                fields = zip(*(each[min(slot, len(each) - 1)] for each in options), strict=True)
-                address, shape, stride = (self.chosen(tests, each) for each in fields)
-                if is_inner and not any(each.continues for each in feed.streams):
-                    # The last strip clears the queue for the loop around it.
-                    shape = self.scalar("C2_mux", goes_on, shape, _CANCEL)
-                self.fetch(_Request(address, shape, stride))
+            # The last strip clears the queue for the loop around it.
+            clears = is_inner and not any(each.continues for each in feed.streams)
+            self.ask(strips, turn, free, inside, self.apply("C2_cmpgt", left, Linear(0)) if clears else None)
+            is_last = self.apply("C2_cmpeq", turn, Linear(len(strips.turns) - 1))
             for held, value in {
                 free: free + strips.steps,
                 inside: self.minimum(inside + strips.steps, last),
                 left: left - passes,
                 length: self.minimum(left, Linear(passes)),
-                turn: self.scalar("C2_mux", tests[-1], Linear(0), turn + 1),
+                turn: self.scalar("C2_mux", is_last, Linear(0), turn + 1),
             }.items():
                 variables[held].next = self.in_register(value)
         return self.nodes
+
+    def interrupt(self, loop: Loop, strips: _Strips, feed: Feed) -> list[Node]:
+        """A loop that may stop early must stay one, so a branch in it marks the end of each strip."""
+        (first, last), done = self.positions(strips, feed), loop.counter.twin()
+        zero, before, self.nodes = self.in_register(Linear(0)), self.nodes, []
+        strip = self.floor_divide(Linear.of(done), strips.steps)
+        branch = Loop(Kind.BRANCH, Value("R", 0, 0), Linear(1), loop.location)
+        branch.condition = self.apply(
+            "C2_cmpeq", Linear.of(done) - strip * strips.steps, Linear(strips.steps - 1)
+        )
+        loop.carried.append(Carried(zero, done, self.apply("A2_addi", done, 1), Value("R")))
+        with self.inside(branch):
+            free, turns = first + strip * strips.steps, len(strips.turns)
+            self.ask(strips, strip - self.floor_divide(strip, turns) * turns, free, self.minimum(free, last))
+        loop.body[:0] = self.nodes
+        return [*before, loop]
+
+    def positions(self, strips: _Strips, feed: Feed) -> tuple[Linear, Linear]:
+        """The step at which the first strip's requests start, and the furthest at which any need to."""
+        # Asking again for lines that are there costs nothing, and going past the end would.
+        last = self.maximum(feed.steps - len(strips.turns) * strips.steps, Linear(0))
+        return Linear(strips.lead + strips.ahead * strips.steps), last
+
+    def ask(
+        self, strips: _Strips, turn: Linear, free: Linear, inside: Linear, goes_on: Value | None = None
+    ) -> None:
+        """A strip's requests, which start at step `inside`, or at `free` if they may pass the loop's end."""
+        tests = [self.apply("C2_cmpeq", turn, Linear(index)) for index in range(len(strips.turns))]
+        options = [
+            [self.moved(each, piece, free if each.continues else inside) for each, piece in requests]
+            for requests in map(strips.requests, strips.turns)
+        ]
+        for slot in range(min(max(map(len, options)), _QUEUE)):
+            fields = zip(*(each[min(slot, len(each) - 1)] for each in options), strict=True)
+            address, shape, stride = (self.chosen(tests, each) for each in fields)
+            shape = self.scalar("C2_mux", goes_on, shape, _CANCEL) if goes_on else shape
+            self.fetch(_Request(address, shape, stride))
 
     def moved(self, stream: Stream, box: Box, steps: Linear) -> _Request:
         step = stream.step

@@ -116,7 +116,8 @@ class _Tracker(Writer):
             case _, []:
                 args = (each.start if isinstance(each, _Motion) else each for each in operands)
                 known = (each for each in args if each is not None)
-                return _Motion(self.scalar(op.name, *known, low=value.low, high=value.high), Linear(0))
+                # Its bounds may rest on a clamp that is ignored, or on the loop's running at all.
+                return _Motion(self.scalar(op.name, *known), Linear(0))
             case "M2_mpyi", [moving]:
                 (factor,) = (each.start for each in motions if each is not moving)
                 return _Motion(self._product(moving.start, factor), self._product(moving.step, factor))
@@ -221,7 +222,7 @@ class _Finder:
             stream = touch.stream
             motion, stride = tracker.follow(stream.box.start), tracker.steady(stream.box.stride)
             end = tracker.steady(stream.end)
-            if motion is None or stride is None or end is None or loop.early_exit:
+            if motion is None or stride is None or end is None:
                 if loop not in self.collapsing:
                     self.fetch_before(touch)
                 continue
