@@ -29,9 +29,9 @@ def count_trips(writer: Writer, start: Index, stop: Index, step: int) -> Linear:
             return index_of(len(range(ends[0].constant, ends[1].constant, step)))
     low, high = ends if step > 0 else ends[::-1]
     span, stride = high - low, abs(step)
-    is_whole = span.remainder(stride) == 0 and (stride.bit_count() == 1 or span.bounds == span.extremes)
+    may_wrap = span.bounds != span.extremes or not _is_exact(span, high, low)
+    is_whole = span.remainder(stride) == 0 and (stride.bit_count() == 1 or not may_wrap)
     least, most = high.bounds[0] - low.bounds[1], high.bounds[1] - low.bounds[0]
-    may_wrap = span.bounds != span.extremes
     if (is_unsigned and span.terms) or (may_wrap and most > INT_MAX and stride > 1):
         is_ahead = writer.apply("C2_cmpgtu" if is_unsigned else "C2_cmpgt", high, low)
         steps, limit = _steps_in(writer, span, stride), min((1 << 32) // stride + 1, INT_MAX)
@@ -42,6 +42,14 @@ def count_trips(writer: Writer, start: Index, stop: Index, step: int) -> Linear:
         return writer.maximum(writer.floor_divide(span, stride), Linear(0))
     # Rounding up by adding first could overflow.
     return writer.floor_divide(writer.maximum(span, Linear(0)) - 1, stride) + 1
+
+
+def _is_exact(span: Linear, high: Linear, low: Linear) -> bool:
+    """Whether neither the constant nor any coefficient wrapped in the subtraction."""
+    factors = (high.terms.get(value, 0) - low.terms.get(value, 0) for value in (*high.terms, *low.terms))
+    return span.constant == high.constant - low.constant and all(
+        INT_MIN <= each <= INT_MAX for each in factors
+    )
 
 
 def _steps_in(writer: Writer, span: Linear, stride: int) -> Linear:

@@ -132,3 +132,26 @@ def test_a_loop_whose_ends_are_far_the_wrong_way_round_does_not_run(step):
 
     with hx.load(backwards.build()) as dsp:
         assert [dsp(n=n)["y"][0] for n in (-(2**31), 5, 6)] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [
+        lambda a, b: (a - (2**31 - 1) - 1, 2**31 - 1 - b),
+        lambda a, b: (2**31 - 1 - b, a - (2**31 - 1) - 1),
+        lambda a, b: (a * -(2**30), a * 2**30 + b),
+    ],
+    ids=["the constants overflow", "they do so downward", "the factors overflow"],
+)
+@pytest.mark.parametrize("step", [2**30, 3 * 2**27 + 1, -(2**29)])
+def test_ends_whose_difference_overflows_while_it_is_recorded(ends, step):
+    @hx.kernel
+    def count(k):
+        trips = k.var(hx.i32, 0, scalar=True)
+        for _ in k.range(*ends(k.scalar("a", hx.i32, 0, 1), k.scalar("b", hx.i32, 0, 9)), step):
+            trips += 1
+        k.output("y", hx.i32, 1)[0] = trips
+
+    with hx.load(count.build()) as dsp:
+        for a, b in ((0, 0), (1, 0), (0, 9), (1, 9)):
+            assert dsp(a=a, b=b)["y"][0] == len(range(*ends(a, b), step))
