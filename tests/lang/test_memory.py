@@ -127,6 +127,12 @@ def test_a_mask_gives_its_predicate_length_and_count(dtype):
         np.testing.assert_array_equal(dsp(x=x[:40])["y"], x[:40])
 
 
+def let_prefetches_finish(k):
+    idle = k.output("idle", hx.i32, (32,))
+    for t in k.range(200_000):
+        idle[t % 32] = t
+
+
 @pytest.mark.parametrize(("rows", "lines"), [(5, 10), (0, 2)])
 def test_a_prefetch_takes_a_run_time_number_of_rows(rows, lines):
     def misses(prefetches):
@@ -135,7 +141,7 @@ def test_a_prefetch_takes_a_run_time_number_of_rows(rows, lines):
             x, count = k.input("x", hx.i32, (8, 96)), k.scalar("count", hx.i32)
             if prefetches:
                 k.prefetch(x, 1, 0, count=64, rows=count)
-            k.output("y", hx.i32, (1,))[0] = count
+            let_prefetches_finish(k)
 
         with Machine(cache_model=True) as machine, hx.load(fetch.build(), machine=machine) as dsp:
             dsp(x=np.zeros((8, 96), "i4"), count=rows)
@@ -159,15 +165,16 @@ def test_prefetches_keep_their_order():
     def misses(row_read):
         @hx.kernel
         def fetch(k):
-            x, at = k.input("x", hx.i32, (200, 1024)), k.scalar("at", hx.i32)
-            k.prefetch(x, at * at * at // 7, 0, count=1024, rows=100)
-            k.prefetch(x, 100, 0, count=1024, rows=100)
+            x, at = k.input("x", hx.i32, (400, 1024)), k.scalar("at", hx.i32)
+            k.prefetch(x, at * at * at // 7, 0, count=1024, rows=200)
+            k.prefetch(x, 200, 0, count=1024, rows=200)
+            let_prefetches_finish(k)
             y = k.output("y", hx.i32, (32, 32))
             for t in k.range(k.scalar("count", hx.i32, 0, 32)):
                 y.vector[t, 0] = x.vector[row_read, 32 * t]
 
         with Machine(cache_model=True) as machine, hx.load(fetch.build(), machine=machine) as dsp:
-            dsp(x=np.zeros((200, 1024), "i4"), at=0, count=32)
+            dsp(x=np.zeros((400, 1024), "i4"), at=0, count=32)
             return dsp.last.miss_bytes
 
-    assert misses(0) - misses(100) == 32 * 128
+    assert misses(0) - misses(200) == 32 * 128

@@ -47,7 +47,7 @@ class Filter(ABC):
     @property
     def channel_pitch(self) -> int:
         """The bytes from one input channel's weights to the next one's."""
-        return self.w.strides[self.input_axis] * self.w.dtype.size
+        return int(self.w.strides[self.input_axis]) * self.w.dtype.size
 
     @property
     def groups(self) -> int:
