@@ -84,7 +84,9 @@ def test_totals_are_those_of_a_plain_run(cube, threads):
         assert (report.cycles, report.packets) == (dsp.last.cycles, dsp.last.packets)
     packets = [*report.outside_loops, *(packet for _, loop in report.walk() for packet in loop.packets)]
     assert sum(packet.executions for packet in packets) == report.packets
-    assert report.thread_cycles / report.cycles == pytest.approx(threads, rel=0.25)
+    runs = [each for each in report.intervals if each.activity == "run"]
+    assert len({each.thread for each in runs}) == threads
+    assert report.thread_cycles == pytest.approx(sum(each.end - each.start for each in runs), rel=0.02)
 
 
 def test_a_saved_library_profiles_as_its_kernel_does(cube):
