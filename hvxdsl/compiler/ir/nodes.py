@@ -246,6 +246,10 @@ class Stream:
     continues: bool = False  # The next run starts where this one stops.
     base: Linear = field(default_factory=Linear)  # Once lowered, the buffer's address.
 
+    @property
+    def leaps(self) -> bool:
+        return self.leap.known != 0 and not self.continues
+
     def uses(self) -> list[Value]:
         return values_in([self.box.start, self.box.stride, self.step, self.end, self.leap, self.base])
 

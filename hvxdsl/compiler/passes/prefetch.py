@@ -90,6 +90,9 @@ def fetch_ahead(nodes: list[Node], origin: object, feed: Feed, lead: int, *, is_
     still = sorted((each for each in feed.streams if each.step.known == 0), key=lambda each: -each.box.size)
     opening = [(each, piece) for each in still for piece in each.box.requests()]
     most, room = max(feed.steps.bounds[1], 1), _QUEUE - _A_STRIP * is_inner - len(opening)
+    # A run that may be short had better fetch the next one's start while it works.
+    leaps_early = bool(feed.steps.terms) and not is_inner and any(each.leaps for each in moving)
+    room -= _A_STRIP * leaps_early
     is_short = all(most * _pace(each) <= _QUEUE * REQUEST_BYTES and not each.continues for each in moving)
     whole = _Strips([moving], most).opening(most) if is_short else []
     if not moving or 0 < len(whole) <= max(room, min(len(moving), _QUEUE)):
@@ -104,12 +107,11 @@ def fetch_ahead(nodes: list[Node], origin: object, feed: Feed, lead: int, *, is_
             at, writer = body.index(main), _Fetcher(main.location)
             cut = writer.interrupt if main.early_exit else partial(writer.cut, is_inner=is_inner)
             body[at : at + 1] = cut(main, strips, feed)
-    leaping = [
-        (each, piece.moved(each.leap))
-        for each, piece in opening
-        if each.leap.known != 0 and not each.continues
-    ]
-    before, after = (_Fetcher(nodes[-1].location).fetch_all(each) for each in (opening, leaping))
+    now = [(each, piece, False) for each, piece in opening]
+    later = [(each, piece, True) for each, piece in opening if each.leaps]
+    if leaps_early and len(now + later) <= _QUEUE:
+        now, later = now + later, []
+    before, after = (_Fetcher(nodes[-1].location).open(each, feed.steps) for each in (now, later))
     return before + nodes + after
 
 
@@ -144,8 +146,16 @@ class _Fetcher(MachineWriter):
     def fetch(self, request: _Request) -> None:
         self.instruction("Y5_l2fetch", *request)
 
-    def fetch_all(self, pieces: Sequence[tuple[Stream, Box]]) -> list[Node]:
-        requests = [self.request(*each) for each in pieces[:_QUEUE]]
+    def open(self, pieces: Sequence[tuple[Stream, Box, bool]], steps: Linear) -> list[Node]:
+        """The first requests of this run of the loop, or where marked, of the next."""
+        requests = []
+        for stream, box, is_next in pieces[:_QUEUE]:
+            request, step = self.request(stream, box.moved(stream.leap * is_next)), stream.step.known
+            if steps.terms and box.height == 1 and step and step > 0 and not stream.continues:
+                # The loop may be much shorter than its limit.
+                left = stream.box.start + (steps - 1) * step + stream.box.width - box.start
+                request = request._replace(shape=self.clamp(left, 1, box.width) * (1 << 16) + 1)
+            requests.append(request)
         if len(requests) == _QUEUE:
             # Any request that still runs would make the queue drop the first of these.
             self.fetch(requests[0]._replace(shape=_CANCEL))

@@ -260,9 +260,10 @@ class _Finder:
             if motion is None or motion.step.known == 0 or stream.step.known == 0:
                 return stream
             gap = (motion.step - stream.step * (inner.counter.high + 1)).known
+            # Rows whose distance is known only at run time are taken to be as long as their loop.
             continues = stream.step.known is not None and stream.box.height == 1
-            if gap is not None and inner.trips.known is not None:
-                continues = abs(gap) <= _LEAST_FETCH
+            if gap is not None:
+                continues = abs(gap) <= _LEAST_FETCH and inner.trips.known is not None
             return replace(stream, leap=motion.step, continues=continues)
 
         for inner in loop.body:
