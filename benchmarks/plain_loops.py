@@ -120,6 +120,11 @@ def half_sigmoid(x: Any) -> Any:
     return sigmoid(x)
 
 
+@elementwise(hx.f16, inputs=4)
+def half_lstm_cell(enter: Any, new: Any, forget: Any, state: Any) -> Any:
+    return sigmoid(enter) * tanh(new) + sigmoid(forget) * state
+
+
 @elementwise(hx.f16)
 def half_horner(x: Any) -> Any:
     return polynomial(x, 30, 0.9)
@@ -176,6 +181,15 @@ def depthwise(k: hx.Builder) -> None:
             sums = [reduce(lambda a, b: a + b, map(hx.widen, half)) for half in zip(*taps, strict=True)]
             halves = (hx.narrow(hx.fractional_multiply(each, 0x4100_0000) >> 7, hx.i16) for each in sums)
             y.vector[r, c, 0] = hx.narrow(hx.Pair(*halves), hx.u8)
+
+
+@listed
+def max_pool(k: hx.Builder) -> None:
+    x, y = k.input("x", hx.f16, (33, 33, 64)), k.output("y", hx.f16, (16, 16, 64))
+    for r in k.range(16):
+        for c in k.range(16):
+            taps = (x.vector[2 * r + tap // 3, 2 * c + tap % 3, 0] for tap in range(9))
+            y.vector[r, c, 0] = reduce(hx.maximum, taps)
 
 
 @listed

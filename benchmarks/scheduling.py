@@ -17,18 +17,19 @@ from benchmarks.plain_loops import LOOPS
 from hvxdsl.compiler.packets.resources import resource_bound
 from hvxdsl.fastrpc import load
 from hvxdsl.isa import Form
+from hvxdsl.kernels import SHIPPED
 from hvxdsl.lang.kernel import Kernel
 from hvxdsl.profile import Report, profile_library
 from hvxdsl.verification import generate_inputs
 
 ALLOWED_EXCESS = 0.15
 _CYCLES_A_PACKET = 2
-_COPIES = ("A2_nop", "A2_tfr", "V6_vassign")
+_COPIES = ("V6_vassign", "Y5_l2fetch")
 _SP, _FP = 29, 30
 
 
 def useful_instructions(report: Report) -> Counter[tuple[Form, bool]]:
-    """Each instruction that ran, except copies and accesses to the stack."""
+    """Each vector instruction, load and store that ran, except copies and accesses to the stack."""
     packets = [*report.outside_loops, *(packet for _, loop in report.walk() for packet in loop.packets)]
     on_stack: set[object] = {_SP, _FP}
     counts: Counter[tuple[Form, bool]] = Counter()
@@ -43,7 +44,7 @@ def useful_instructions(report: Report) -> Counter[tuple[Form, bool]]:
             is_stack = any(operand.read and number in on_stack for operand, number in scalars)
             written = {number for operand, number in scalars if operand.written} - {_SP, _FP}
             on_stack = on_stack | written if is_stack and not form.loads else on_stack - written
-            if not is_stack and form.name not in _COPIES:
+            if (form.is_hvx or form.loads or form.stores) and not is_stack and form.name not in _COPIES:
                 counts[form, False] += packet.executions
     return counts
 
@@ -72,6 +73,9 @@ def measure(kernel: Kernel, opt: int) -> Measure:
 
 def main(names: list[str]) -> int:
     os.environ["HVXDSL_CACHE"] = ""
+    # On one core, no part of a build goes to another process, whose time would not count.
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     print("| Loop | -O1 | -O2 | Bound | Over | Build | Notes |\n|---|---|---|---|---|---|---|")
     misses, ratios = [], []
     for name in names or LOOPS:
@@ -85,7 +89,10 @@ def main(names: list[str]) -> int:
             f"| {best.seconds:.2f} s | {len(best.notes)} |",
             flush=True,
         )
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios) - 1:.1%} over.")
+    start = time.process_time()
+    SHIPPED["r0sub0"].build()
+    print(f"\nFor scale, r0sub0 builds in {time.process_time() - start:.2f} s.")
+    print(f"Geometric mean: {statistics.geometric_mean(ratios) - 1:.1%} over.")
     print(f"Missed: {', '.join(misses)}" if misses else "Every loop is within 15%.")
     return int(bool(misses))
 

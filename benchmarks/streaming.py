@@ -92,6 +92,18 @@ def four_rows_at_once(k: hx.Builder) -> None:
 
 
 @listed
+def starts_of_rows(k: hx.Builder) -> None:
+    x, y = k.input("x", hx.f32, (64, 1024)), k.output("y", hx.f32, (64, 32))
+    length = k.dim("length", 1024)
+    gain = k.input("gain", hx.f32, length)
+    for r in k.range(64):
+        total = k.var(hx.f32)
+        for t in k.range(0, length, 32):
+            total += x.vector[r, t] * gain.vector[t]
+        y.vector[r, 0] = total
+
+
+@listed
 def scalars(k: hx.Builder) -> None:
     x, total = k.input("x", hx.i32, COUNT), k.var(hx.i32, scalar=True)
     for t in k.range(COUNT):

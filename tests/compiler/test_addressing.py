@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import hvxdsl as hx
+from benchmarks.plain_loops import LOOPS
 from tests.lang.running import edgy
 
 
@@ -49,3 +50,13 @@ def test_many_rows_share_one_pointer(order, apart):
     with hx.load(library) as dsp:
         y = dsp(x=x, **({} if apart == "constant" else {"step": 2}))["y"]
     np.testing.assert_array_equal(y, x[::2, :576] - x[::2, 64:])
+
+
+def test_rows_that_are_read_in_step_keep_a_pointer_each():
+    """Unrolled, the pool has more clusters than registers, but only three are in use at once."""
+    kernel, x = LOOPS["max_pool"], np.random.default_rng(0).normal(size=(33, 33, 64)).astype("f2")
+    taps = [x[row : row + 31 : 2, column : column + 31 : 2] for row in range(3) for column in range(3)]
+    with hx.load(kernel.build()) as dsp:
+        np.testing.assert_array_equal(dsp(x=x)["y"], np.max(taps, 0))
+        # Each row of outputs loads three rows of 33, at two cycles a load.
+        assert dsp.last.core_cycles < 1.1 * 16 * 3 * 33 * 2

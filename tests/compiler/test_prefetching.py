@@ -39,7 +39,16 @@ def test_boxes_cover_what_is_read_and_little_else(seed):
 
 @pytest.mark.parametrize(
     "name",
-    ["sum_of_1", "sum_of_3", "rows_of_up_to_1000", "backwards", "down_columns", "row_by_row", "search"],
+    [
+        "sum_of_1",
+        "sum_of_3",
+        "rows_of_up_to_1000",
+        "backwards",
+        "down_columns",
+        "row_by_row",
+        "search",
+        "starts_of_rows",
+    ],
 )
 def test_a_plain_loop_keeps_ddr_busy(name):
     def slowdown(opt):
