@@ -20,11 +20,14 @@ import onnx
 from onnx import helper
 
 import hvxdsl as hx
+from benchmarks.quantising import quantised
 from examples import speak, transcribe
-from hvxdsl.graph.driver import plan
+from hvxdsl.graph.driver import options_for, plan
 from hvxdsl.graph.nodes import Array
 from hvxdsl.graph.reference import Reference, nodes_between
+from hvxdsl.graph.settings import Settings
 from hvxdsl.graph.sizes import most, product
+from hvxdsl.graph.verification import verify_model
 from hvxdsl.sim import Machine
 from hvxdsl.verification.compare import Difference
 
@@ -122,6 +125,18 @@ def resnet(folder: Path) -> None:
         {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)},
         4.089e9,
     )
+
+
+def resnet_int8(folder: Path) -> None:
+    """Quantised by onnxruntime, with u8 activations and i8 weights."""
+    inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    print("resnet50.onnx, quantised")
+    model = quantised(onnx.load(folder / "resnet50.onnx"), [inputs])
+    (got,) = run(built(model, precision="int8"), inputs)[0].values()
+    (theirs,) = Reference(model, inputs, ["logits"])(inputs).values()
+    (exact,) = expected_of(folder / "resnet50.onnx", inputs).values()
+    print(f"  against the float model: {snr(got, exact):.2f} dB, and onnxruntime {snr(theirs, exact):.2f} dB")
+    print(verify_model(plan(model, settings=Settings("int8")), options_for(4, None, None, 2), inputs))
 
 
 def hello(folder: Path) -> dict[str, Array]:
@@ -249,7 +264,17 @@ def kokoro_halves(folder: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     each.__name__: each
-    for each in (minilm, resnet, kokoro, kokoro_halves, kokoro_build, whisper, whisper_erf, threads)
+    for each in (
+        minilm,
+        resnet,
+        resnet_int8,
+        kokoro,
+        kokoro_halves,
+        kokoro_build,
+        whisper,
+        whisper_erf,
+        threads,
+    )
 }
 
 if __name__ == "__main__":
