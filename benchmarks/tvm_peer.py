@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import multiprocessing
 import signal
 import struct
@@ -38,7 +39,8 @@ _LLVM = {
 _BUILD_TARGET = tvm.target.Target(_LLVM, host=_LLVM)
 _VECTOR, _STACK, _WORKSPACE = 128, 1 << 20, 16 << 20
 _UNROLLS = [0, 16, 64, 512]
-_BUILD_SECONDS = 6
+_BUILD_SECONDS = 4
+_REGISTER_TILES = ((4, 4, 1), (2, 4, 4), (4, 2, 4))
 _CPU, _FLOAT, _TENSOR_POINTER = 1, 2, 7
 
 
@@ -161,6 +163,21 @@ def _unrolled(trace: Trace, choice: int) -> Trace:
     return trace
 
 
+def _in_register_tiles(trace: Trace, rows: int, vectors: int, depth: int) -> Trace:
+    """A product as one would tile it by hand. Its axes of rows split in three, and then its columns and depths in two."""
+    splits = [each for each in trace.insts if each.kind.name == "SamplePerfectTile"]
+    sizes = [[*map(int, trace.decisions[each])] for each in splits]
+    columns = next((at for at, each in enumerate(sizes) if len(each) == 2), None)
+    if columns is None:
+        return trace
+    wanted = {columns - 1: rows, columns: vectors, len(splits) - 1: depth}
+    for at, (split, factors) in enumerate(zip(splits, sizes, strict=True)):
+        extent = math.prod(factors)
+        inner = math.gcd(extent, wanted.get(at, 1))
+        trace = trace.with_decision(split, [extent // inner, *[1] * (len(factors) - 2), inner], True)
+    return trace
+
+
 def _retiled(trace: Trace, seed: int) -> Trace | None:
     """It calls past `Mutator.apply`, which takes no seed."""
     return meta_schedule._ffi_api.MutatorApply(meta_schedule.mutator.MutateTileSize(), trace, seed)
@@ -169,12 +186,15 @@ def _retiled(trace: Trace, seed: int) -> Trace | None:
 def tune(function: tvm.IRModule, candidates: int) -> Any:
     """The best one's trace, as JSON.
 
-    Half are drawn at random, and the rest change the tiles of the best so far. Unrolling is slow to build, so
-    they have little, and only the winner is tried with each amount.
+    Half are likely register tiles or are drawn at random, and the rest change the tiles of the best so far.
+    Unrolling is slow to build, so they have little, and only the winner is tried with each amount.
     """
     context, inputs = _context(function), [normal(*shape) for shape in _shapes(function)[:-1]]
     context.pre_tuning(candidates // 2, candidates // 2, context.generate_design_space())
     drawn = [_unrolled(each.sch.trace, 1) for each in context.generate_measure_candidates()]
+    drawn[: len(_REGISTER_TILES)] = (
+        _in_register_tiles(trace, *tile) for trace, tile in zip(drawn, _REGISTER_TILES, strict=False)
+    )
     fewest, best, tried = None, drawn[0], set[str]()
     retiled = (_retiled(best, seed) for seed in range(1, 2 * candidates) if len(tried) < candidates)
     unrolled = (_unrolled(best, choice) for choice in range(len(_UNROLLS)))

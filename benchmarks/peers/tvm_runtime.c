@@ -23,3 +23,9 @@ void *__TVMBackendFreeWorkspace = release;
 
 void TVMFFIErrorSetRaisedFromCStr(const char *kind, const char *message) {}
 void TVMFFIErrorSetRaisedFromCStrParts(const char *kind, const char **parts, int count) {}
+
+// TVM's exp calls this for each element, on numbers that fit an integer.
+float floorf(float x) {
+  float whole = (int)x;
+  return whole > x ? whole - 1 : whole;
+}
