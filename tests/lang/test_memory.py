@@ -141,6 +141,8 @@ def test_a_prefetch_takes_a_run_time_number_of_rows(rows, lines):
             x, count = k.input("x", hx.i32, (8, 96)), k.scalar("count", hx.i32)
             if prefetches:
                 k.prefetch(x, 1, 0, count=64, rows=count)
+            # Both versions must read the argument, whose line is a miss too.
+            k.output("y", hx.i32, (1,))[0] = count
             let_prefetches_finish(k)
 
         with Machine(cache_model=True) as machine, hx.load(fetch.build(), machine=machine) as dsp:
