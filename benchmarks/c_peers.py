@@ -62,10 +62,10 @@ def padded(tensor: TensorSpec, array: NDArray[Any] | None = None) -> NDArray[Any
 def run_peer(
     code: bytes, name: str, variant: Variant, inputs: Mapping[str, NDArray[Any]]
 ) -> tuple[int, NDArray[Any]]:
-    """Its modelled cycles and its output."""
+    """Its modelled core cycles and its output."""
     (output,) = variant.outputs
     result = padded(output)
     with Machine() as machine:
         arguments = [padded(tensor, inputs[tensor.name]) for tensor in variant.inputs]
-        cycles = machine.load(code).call(name, *arguments, result).cycles
+        cycles = machine.load(code).call(name, *arguments, result).core_cycles
     return cycles, result[..., : output.shape[-1]]

@@ -1,5 +1,6 @@
-"""The examples against the same algorithms in C intrinsics, at clang's best setting. Cycles are modelled.
+"""The examples against the same algorithms in C intrinsics, at clang's best setting.
 
+Cycles are modelled with free memory, because the peers do not prefetch.
 Run it with `python -m benchmarks.examples [NAME...]`. It exits with 1 if an example is slower than its peer,
 or if the geometric mean is under 1.2.
 """
@@ -56,9 +57,9 @@ class Contest:
     def ours(self) -> int:
         with hx.load(self.library) as dsp:
             (output,) = dsp(**self.inputs).values()
-            if not self._is_right(output) or dsp.last.cycles is None:
+            if not self._is_right(output) or dsp.last.core_cycles is None:
                 raise SystemExit(f"{self.name} does not match its reference")
-            return dsp.last.cycles
+            return dsp.last.core_cycles
 
     def peer(self, clang: str, setting: dict[str, int]) -> int | None:
         """None if its output is wrong, as happens where clang 22 miscompiles a pipelined loop."""
