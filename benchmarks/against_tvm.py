@@ -21,7 +21,7 @@ from hvxdsl.graph.reference import Reference
 
 TRACES = PEERS / "tvm_traces.json"
 MODELS = {"MiniLM layer": blocks.minilm_layer, "ResNet stage": blocks.resnet_stage}
-CANDIDATES_FOR_PRODUCTS, CANDIDATES_FOR_THE_REST = 12, 6
+CANDIDATES_FOR_PRODUCTS, CANDIDATES_FOR_THE_REST = 32, 24
 REQUIRED_RATIO, LEAST_DB = 2, 80
 
 

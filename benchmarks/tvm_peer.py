@@ -164,7 +164,7 @@ def _unrolled(trace: Trace, choice: int) -> Trace:
 
 
 def _in_register_tiles(trace: Trace, rows: int, vectors: int, depth: int) -> Trace:
-    """A product as one would tile it by hand. Its axes of rows split in three, and then its columns and depths in two."""
+    """A product as one would tile it by hand. Rows split in three, and then columns and depths in two."""
     splits = [each for each in trace.insts if each.kind.name == "SamplePerfectTile"]
     sizes = [[*map(int, trace.decisions[each])] for each in splits]
     columns = next((at for at, each in enumerate(sizes) if len(each) == 2), None)
