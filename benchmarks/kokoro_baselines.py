@@ -18,6 +18,8 @@ from hvxdsl.sim import CallResult, Machine
 
 SOURCES = Path(__file__).parent / "kokoro_peers"
 MARGIN = 1
+# The peers spend no cycles on keeping their prefetches inside a tensor.
+_PREFETCH_SLACK = 1 << 20
 
 Parameters = Mapping[str, Any]
 Inputs = Mapping[str, Array]
@@ -108,5 +110,5 @@ def run_peer(
     y = np.full((shape[0], ceil_div(shape[1], LANES) * LANES), np.nan, np.float32)
     with Machine(stack_bytes=1 << 16) as machine:
         arguments = peer_of(name, parameters).arguments(inputs, parameters)
-        result = machine.load(code).call(name, *arguments, y)
+        result = machine.load(code).call(name, *arguments, y, slack=_PREFETCH_SLACK)
     return result, y[:, : shape[1]]

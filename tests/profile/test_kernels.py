@@ -86,7 +86,9 @@ def test_totals_are_those_of_a_plain_run(cube, threads):
     assert sum(packet.executions for packet in packets) == report.packets
     runs = [each for each in report.intervals if each.activity == "run"]
     assert len({each.thread for each in runs}) == threads
-    assert report.thread_cycles == pytest.approx(sum(each.end - each.start for each in runs), rel=0.02)
+    spins = [each for each in report.intervals if each.activity == "spin"]
+    running, spinning = (sum(each.end - each.start for each in spans) for spans in (runs, spins))
+    assert report.thread_cycles == pytest.approx(running - spinning, rel=0.02)
 
 
 def test_a_saved_library_profiles_as_its_kernel_does(cube):
