@@ -43,7 +43,7 @@ def _adain_snake(inputs: Inputs, parameters: Parameters) -> list[Array]:
 def _r0sub0(inputs: Inputs, parameters: Parameters) -> list[Array]:
     x = rows(inputs["x"])
     stages = _flat(*(inputs[f"{name}{s}"] for s in (1, 2) for name in ("gamma", "beta", "alpha", "w", "b")))
-    return [x, rows(inputs["mask"]), stages, np.zeros(x.size + 2 * LANES, np.float32)]
+    return [x, rows(inputs["mask"]), stages, rows(0 * x, MARGIN)]
 
 
 def _conv1d(inputs: Inputs, parameters: Parameters) -> list[Array]:
