@@ -57,7 +57,8 @@ def _conv_transpose1d(inputs: Inputs, parameters: Parameters) -> list[Array]:
     )
     spread = np.array([delta_control(each) for each in sources.tolist()], np.uint8)
     mask = rows(np.repeat(inputs["mask"], stride))
-    return [rows(inputs["x"], MARGIN), mask, _flat(inputs["w"]), _flat(inputs["b"]), spread, owners]
+    w = inputs["w"].swapaxes(0, 1)
+    return [rows(inputs["x"], MARGIN), mask, _flat(w), _flat(inputs["b"]), spread, owners]
 
 
 def _depthwise(inputs: Inputs, parameters: Parameters) -> list[Array]:

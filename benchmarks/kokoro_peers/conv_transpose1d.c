@@ -12,7 +12,7 @@ INLINE void phase_tile(const V *restrict x, const float *restrict w, float bias,
     for (int t = 0; t < width; t++) acc[p][t] = Q6_Vqf32_vadd_VsfVsf(splat(bias), Q6_V_vzero());
 
   PRAGMA(nounroll)
-  for (int c = 0; c < IN_CHANNELS; c++, x += PITCH, w += OUT_CHANNELS * TAPS) {
+  for (int c = 0; c < IN_CHANNELS; c++, x += PITCH, w += TAPS) {
     PRAGMA(unroll)
     for (int k = 0; k < TAPS / STRIDE; k++) {
       PRAGMA(unroll)
@@ -54,23 +54,23 @@ INLINE void channel_tile(const V *restrict x, const V *restrict mask, const floa
   }
 }
 
-// w is [in][out][taps], and mask is over the output.
+// w is [out][in][taps], so that a channel's weights do not crowd the cache's sets, and mask is over the output.
 void conv_transpose1d(const V *restrict x, const V *restrict mask, const float *restrict w,
                       const float *restrict bias, const V *restrict spread, const V *restrict owner,
                       V *restrict y) {
   x += MARGIN;
-  const int channels = IN_CHANNELS / OUT_CHANNELS, filter = TAPS * sizeof(float);
-  prefetch(w, filter, IN_CHANNELS, OUT_CHANNELS * filter);
+  const int channels = IN_CHANNELS / OUT_CHANNELS, filter = IN_CHANNELS * TAPS;
+  prefetch_run(w, filter * sizeof(float));
   prefetch(x - 1, (TILE_T + 2) * sizeof(V), IN_CHANNELS, PITCH * sizeof(V));
   for (int t = 0; t < VECTORS; t += TILE_T)
     for (int o = 0; o < OUT_CHANNELS; o++) {
-      prefetch(w + (o + 1) % OUT_CHANNELS * TAPS, filter, IN_CHANNELS, OUT_CHANNELS * filter);
+      prefetch_run(w + (o + 1) % OUT_CHANNELS * filter, filter * sizeof(float));
       prefetch(x + o * channels * PITCH + t + TILE_T + 1, TILE_T * sizeof(V), channels, PITCH * sizeof(V));
       if (o == 0) prefetch_run(mask + t * STRIDE, 2 * TILE_T * STRIDE * sizeof(V));
       const int at = t * STRIDE, room = OUT_VECTORS - at;
       V *out = y + o * OUT_VECTORS + at;
       if (t + TILE_T <= VECTORS)
-        channel_tile(x + t, mask + at, w + o * TAPS, bias[o], spread, owner, out, room, TILE_T);
-      else channel_tile(x + t, mask + at, w + o * TAPS, bias[o], spread, owner, out, room, VECTORS % TILE_T);
+        channel_tile(x + t, mask + at, w + o * filter, bias[o], spread, owner, out, room, TILE_T);
+      else channel_tile(x + t, mask + at, w + o * filter, bias[o], spread, owner, out, room, VECTORS % TILE_T);
     }
 }

@@ -101,19 +101,22 @@ class Lookahead:
 
 
 def tiles_ahead(
-    k: hx.Builder, rows: Part, steps: Index, region: Callable[[Part, Index], Region]
+    k: hx.Builder, rows: Part, steps: Index, region: Callable[[Part, Index], Region], *whole: Region
 ) -> Iterator[tuple[Part, Index]]:
     """Loops on the DSP over bands of rows, and the steps along each, while the next tile's region is fetched.
 
     A band is as tall as half of the queue allows, since the tile before it may still be arriving.
+    Regions in `whole` are fetched first, with one request each, which leaves less of the queue.
     """
     one = region(Part(0, 1, 1), 0)
     tallest = REQUEST_BYTES // max(one.columns.most * one.matrix.dtype.size, LINE) // one.rows.most
-    size = even_size(rows.most, tallest * QUEUE // 2)
+    size = even_size(rows.most, tallest * ((QUEUE - len(whole)) // 2))
 
     def band_at(first: Index) -> Part:
         return Part(first, hx.minimum(rows.stop - first, size), size)
 
+    for each in whole:
+        each.fetch(k, 0, LONGEST_FETCH - LINE)
     fetch(k, region(band_at(rows.first), 0))
     for band in rows.cut(k, size):
         if isinstance(steps, int) and steps == 1:

@@ -17,7 +17,7 @@ from hvxdsl.ops.conv.methods import Convolver
 from hvxdsl.ops.conv.microkernel import GROUP
 from hvxdsl.ops.conv.phases import PERMUTED_PHASES, write_interleaved
 from hvxdsl.ops.frames import Extent, Sink, Source
-from hvxdsl.ops.lookahead import Region, fetch, step_of, tiles_ahead
+from hvxdsl.ops.lookahead import Region, step_of, tiles_ahead
 from hvxdsl.ops.partition import Part
 from hvxdsl.ops.permutes import LANES, Index, ceil_div, interleave_by_permutes
 
@@ -200,9 +200,9 @@ def grouped(
         return step_of(source.tensor, rows, step, width * LANES, LANES * (most > widest), start * LANES)
 
     def tiles(share: Part) -> Iterator[tuple[Part, Index, int]]:
-        fetch(k, Region.of_all(w), Region.of_all(b))
         for start, steps, width in passes:
-            for band, step in tiles_ahead(k, share, steps, functools.partial(inputs_of, start, width)):
+            inputs = functools.partial(inputs_of, start, width)
+            for band, step in tiles_ahead(k, share, steps, inputs, Region.of_all(w), Region.of_all(b)):
                 yield band, (start + step * width) * LANES, width
 
     for share in Part.whole(out_channels).shared(k):
