@@ -216,7 +216,8 @@ def run_model(module: tvm.IRModule, traces: Mapping[str, Any], x: Array) -> tupl
     values, totals = {module["main"].params[0]: x}, dict[str, int]()
     for result, name, arguments in calls(module):
         inputs = [
-            each.data.numpy() if isinstance(each, relax.Constant) else values[each] for each in arguments
+            each.value.numpy() if isinstance(each, tvm.ir.GenericConst) else values[each]
+            for each in arguments
         ]
         cycles, values[result] = run(scheduled(task(module, name), traces[name]), inputs)
         totals[name] = totals.get(name, 0) + cycles
