@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from hvxdsl.compiler.ir.linear import Linear, Value
+from hvxdsl.compiler.ir.linear import INT_MAX, Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer
 from hvxdsl.lang.tensors import Storage, Tensor
 from hvxdsl.lang.tracing.recorder import Recorder, Scope, Traced, mistake
@@ -86,6 +86,7 @@ class Binding:
             source.is_ragged
             or is_every_threads
             or any(first.remainder(VECTOR_BYTES) is None for _, first, _ in spans)
+            or any(source.buffer.size + length > INT_MAX for _, _, length in spans)
         ):
             return
         if may_change and any((first - spans[0][1]).known is None for _, first, _ in spans):

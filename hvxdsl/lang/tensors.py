@@ -115,8 +115,10 @@ class Tensor(Traced):
             for count, step in zip(counts, self._steps, strict=True)
         ]
         before, after = sum(min(0, *each) for each in ends), sum(max(0, *each) for each in ends)
-        length = min((after - before + 1) * self.dtype.size, self._storage.buffer.size)
-        return self._offset(()) + before * self.dtype.size, length
+        # A stride that might be negative can put the first byte before the buffer, so each side has its limit.
+        size, most = self.dtype.size, self._storage.buffer.size
+        before, after = min(-before * size, most), min((after + 1) * size, most)
+        return self._offset(()) - before, before + after
 
     @property
     def name(self) -> str:

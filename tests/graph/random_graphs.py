@@ -1,7 +1,7 @@
 """Seeded random graphs. `python -m tests.graph.random_graphs FIRST COUNT` checks as many as you like.
 
-A graph has one run-time size, and is run at two values of it. Each node that onnxruntime refuses at either,
-or whose result is not tame, is taken back.
+A graph has up to two run-time sizes, and is run twice, once at their bounds. Each node that onnxruntime
+refuses in either run, or whose result is not tame, is taken back.
 """
 
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 import hvxdsl as hx
 from tests.graph.support import Model, assert_agrees, reference
 
-LENGTHS, BOUND = (6, 35), 40
+LENGTHS = {"n": 6, "m": 4}, {"n": 35, "m": 9}
 SIZES = (1, 2, 3, 4, 6, 8, 16, 32, 33, 64)
 UNARY = ("Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Erf", "Gelu", "Elu", "Softplus", "HardSwish", "Mish")
 
@@ -21,10 +21,11 @@ class RandomGraph:
         self.m = m = Model(seed=seed)
         self.rng = rng = m.rng
         shape = [self.pick(SIZES if axis < 2 else SIZES[:5]) for axis in range(rng.integers(2, 5))]
-        shape[0] = "n" if seed % 4 else shape[0]
+        names = ["n", "m"][: seed % 3]
+        shape[: len(names)] = names
         shape = [shape[axis] for axis in rng.permutation(len(shape))]
-        self.maxima = {"n": BOUND} if seed % 4 else {}
-        self.calls = [{"x": m.random(*(n if size == "n" else size for size in shape))} for n in LENGTHS]
+        self.maxima = {name: LENGTHS[-1][name] for name in names}
+        self.calls = [{"x": m.random(*(each.get(size, size) for size in shape))} for each in LENGTHS]
         # The two shapes of each float tensor.
         self.shapes = {m.input("x", shape): [call["x"].shape for call in self.calls]}
         steps = [name for name in dir(self) if name.startswith("add_")]

@@ -190,3 +190,19 @@ def test_an_error_on_entering_a_routine_names_the_call():
     with pytest.raises(hx.HvxError) as caught:
         built(lambda k, x, y: endless(k))
     assert {place.file for place in caught.value.location.chain()} == {__file__}
+
+
+@pytest.mark.parametrize("most", [2, 2**31 - 1])
+def test_a_routine_reaches_the_end_of_a_tensor_whose_stride_might_be_negative(most):
+    @hx.function
+    def copy(k, target, source):
+        for row in range(2):
+            target.vector[row, 0] = source.window(row, target.shape[1] - 31)
+
+    @hx.kernel
+    def kernel(k):
+        x, y = k.input("x", hx.i32, (128,)), k.output("y", hx.i32, (2, k.dim("n", 32)))
+        copy(k, y, x.view((2, 64), strides=(k.scalar("step", hx.i32, -most, most) * 32, 1)))
+
+    with hx.load(kernel.build()) as dsp:
+        assert dsp(x=np.arange(128), step=2, n=32)["y"].tolist() == [[*range(1, 33)], [*range(65, 97)]]
