@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from hvxdsl.compiler.ir.linear import INT_MAX, Linear, Value
+from hvxdsl.compiler.ir.linear import Linear, Value
 from hvxdsl.compiler.ir.nodes import VECTOR_BYTES, Buffer
 from hvxdsl.lang.tensors import Storage, Tensor
 from hvxdsl.lang.tracing.recorder import Recorder, Scope, Traced, mistake
@@ -54,7 +54,7 @@ class Binding:
 
     A tensor becomes a window with a buffer of its own, so that the routine is the same for any part of any
     memory. Tensors that may overlap must share a buffer, as the compiler orders accesses only within one;
-    those, and the ones in `pinned` memory, keep the caller's.
+    those, the ones in `pinned` memory, and those whose first byte is not known keep the caller's.
     """
 
     def __init__(self, recorder: Recorder, scope: Scope, arguments: Any, pinned: Collection[Buffer]) -> None:
@@ -85,8 +85,8 @@ class Binding:
         if (
             source.is_ragged
             or is_every_threads
+            or not all(each._has_known_start for each in tensors)
             or any(first.remainder(VECTOR_BYTES) is None for _, first, _ in spans)
-            or any(source.buffer.size + length > INT_MAX for _, _, length in spans)
         ):
             return
         if may_change and any((first - spans[0][1]).known is None for _, first, _ in spans):

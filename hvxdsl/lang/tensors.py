@@ -107,6 +107,11 @@ class Tensor(Traced):
     def _is_static(self) -> bool:
         return not any(each.terms for each in (*self._sizes, *self._steps))
 
+    @property
+    def _has_known_start(self) -> bool:
+        """If a stride may be negative, the first byte may depend on sizes and strides at run time."""
+        return self._is_static or all(step.bounds[0] >= 0 for step in self._steps)
+
     def _span(self) -> tuple[Linear, int]:
         """The first byte that it may hold, and the most bytes from there, padding included."""
         counts = largest((*self._sizes[:-1], self._row_capacity))
@@ -115,10 +120,8 @@ class Tensor(Traced):
             for count, step in zip(counts, self._steps, strict=True)
         ]
         before, after = sum(min(0, *each) for each in ends), sum(max(0, *each) for each in ends)
-        # A stride that might be negative can put the first byte before the buffer, so each side has its limit.
-        size, most = self.dtype.size, self._storage.buffer.size
-        before, after = min(-before * size, most), min((after + 1) * size, most)
-        return self._offset(()) - before, before + after
+        length = min((after - before + 1) * self.dtype.size, self._storage.buffer.size)
+        return self._offset(()) + before * self.dtype.size, length
 
     @property
     def name(self) -> str:
