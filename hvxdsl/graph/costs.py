@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hvxdsl.graph import integers, nodes, sizes
+from hvxdsl.graph import integers, nodes, sizes, winograd
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.nodes import LANES, Node
 from hvxdsl.graph.sizes import Size, Symbol, product
 from hvxdsl.graph.storage import Storage
 from hvxdsl.graph.tiling import TileStep
 from hvxdsl.graph.views import View
-from hvxdsl.ops import winograd
 from hvxdsl.ops.hmx.geometry import SIDE
 from hvxdsl.sim import Chip
 
@@ -63,8 +62,7 @@ def bounds_of(
             factor_bytes = 1 if integers.is_product(anchor) else storage.factors(anchor).size
             packets["multiplies"] = count(multiply_adds(step)) / MULTIPLY_ADDS_A_PACKET[factor_bytes]
             if step.is_winograd:
-                outputs, inputs, _, taps = map(count, anchor.inputs[1].shape)
-                packets["multiplies"] *= winograd.Shape(taps, inputs, outputs).share_of_multiplies
+                packets["multiplies"] *= winograd.shape_of(anchor).share_of_multiplies
             elif isinstance(anchor.operation, nodes.Reduce):
                 packets["vectors"] = elements(anchor.inputs[0]) / LANES
         # Weights are cold at their first use. Of the rest, L2 may hold as much as fits.

@@ -6,20 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hvxdsl.graph import nodes, sizes
+from hvxdsl.graph import nodes, sizes, winograd
 from hvxdsl.graph.arithmetic import FUNCTIONS, SCALAR_ONLY, Formula, Term, held_as
 from hvxdsl.graph.graph import Graph
 from hvxdsl.graph.nodes import Apply, Check, Node
 from hvxdsl.graph.sizes import Symbol
 from hvxdsl.graph.views import View
-from hvxdsl.ops import winograd
 
 # A longer chain, or one with more operands, would run out of registers.
 _MOST_COST, _MOST_OPERANDS = 110, 7
 _TINY = 8
 _MOST_COMPARED_EXACTLY = 1 << 16
-# Winograd's method pays for its transforms from these sizes, and nearly doubles the weights.
-_WINOGRAD_FRAMES, _WINOGRAD_CHANNELS, _WINOGRAD_MOST_FILTERS = 128, 32, 1 << 17
 _TAKE_EPILOGUES = (nodes.MatMul, nodes.Conv, nodes.Norm)
 _KEEP_VALUES = (nodes.Copy, nodes.Concat, nodes.Gather, nodes.Scatter, nodes.Reduce, nodes.RunningSum)
 
@@ -52,20 +49,7 @@ class Step:
 
     @property
     def is_winograd(self) -> bool:
-        if self.anchor is None or not isinstance(how := self.anchor.operation, nodes.Conv):
-            return False
-        (x, w, *_), (_, height, frames, _) = self.anchor.inputs, self.anchor.shape
-        outputs, inputs, rows, taps = map(sizes.most, w.shape)
-        return (
-            (how.groups, how.stride[1], how.transposed, how.padding[0]) == (1, 1, False, 0)
-            and x.shape[1] == height == rows == 1
-            and x.is_float
-            and taps > 2
-            and winograd.Shape(taps, inputs, outputs).is_possible
-            and sizes.most(frames) >= _WINOGRAD_FRAMES
-            and min(inputs, outputs) >= _WINOGRAD_CHANNELS
-            and inputs * outputs <= _WINOGRAD_MOST_FILTERS
-        )
+        return self.anchor is not None and winograd.suits(self.anchor)
 
     @property
     def formula(self) -> Formula:

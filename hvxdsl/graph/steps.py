@@ -9,7 +9,7 @@ import numpy as np
 
 import hvxdsl as hx
 from hvxdsl import ops
-from hvxdsl.graph import integer_steps, integers, nodes, routines
+from hvxdsl.graph import integer_steps, integers, nodes, routines, winograd
 from hvxdsl.graph.arithmetic import FUNCTIONS, Formula
 from hvxdsl.graph.fusion import Step
 from hvxdsl.graph.graph import Graph
@@ -93,11 +93,13 @@ def record_step(g: Graph, memory: Memory, step: Step) -> None:
 def _winograd(memory: Memory, step: Step, result: View, how: nodes.Conv, epilogue: Formula | None) -> None:
     assert step.anchor is not None
     k, (x, w), factors = memory.k, step.anchor.inputs, memory.storage.factors(step.anchor)
-    packed = memory.once((w, factors), lambda: pack_winograd(k, held(w.at(2, 0).numbers, hx.f32), factors))
-    y, frames = memory.place(result.at(1, 0)), memory.tensor(x.at(1, 0))
-    operands = [memory.operand(each.at(1, 0), _operand_type(memory, step, each)) for each in step.operands]
-    geometry = how.dilation[1], how.padding[1], memory.storage.spare_vtcm
-    routines.winograd(k, y, frames, packed, *geometry, epilogue, operands)
+    down, across = winograd.axes_of(step.anchor)
+    order, taps = (0, down, across, 3), w.pick((0, 1, down + 1, across + 1))
+    packed = memory.once((taps, factors), lambda: pack_winograd(k, held(taps.numbers, hx.f32), factors))
+    y, frames = memory.place(result.pick(order)), memory.tensor(x.pick(order))
+    operands = [memory.operand(each.pick(order), _operand_type(memory, step, each)) for each in step.operands]
+    dilations, padding = ((each[down - 1], each[across - 1]) for each in (how.dilation, how.padding))
+    routines.winograd(k, y, frames, packed, dilations, padding, memory.storage.spare_vtcm, epilogue, operands)
 
 
 def _operand_type(memory: Memory, step: Step, x: View) -> hx.DType | None:

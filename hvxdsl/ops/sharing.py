@@ -11,6 +11,7 @@ from hvxdsl.ops.views import Size, ceil_div, is_known
 # The manual advises against longer requests. One runs while three wait, and a fifth drops the oldest.
 REQUEST_BYTES = 8192
 LONGEST_FETCH = 0xFFFF  # A request's width or stride.
+_MOST_JOBS = 1 << 31  # The bounds of loosely bounded sizes may multiply to more.
 
 
 class Job(NamedTuple):
@@ -30,7 +31,7 @@ def jobs(k: hx.Builder, count: Size, most: int) -> Iterator[Job]:
     for thread in k.parallel(threads, peel=False) if threads > 1 else [0]:
         first, stop = (ceil_div(count * each, threads) for each in (thread, thread + 1))
         for each in k.range(first, stop, peel=False):
-            number = hx.clip(each, 0, most - 1)
+            number = hx.clip(each, 0, min(most, _MOST_JOBS) - 1)
             yield Job(number, hx.minimum(number + 1, stop - 1), each == first)
 
 

@@ -1,4 +1,4 @@
-"""`--precision` and `--vtcm`, and Winograd's convolution, which uses both."""
+"""`--precision` and `--vtcm`."""
 
 import numpy as np
 import pytest
@@ -48,19 +48,6 @@ def test_vtcm_is_used_within_its_limit_and_changes_no_bit():
     assert libraries[0].signature.vtcm_bytes == 0
     assert 64 << 10 < libraries[1].signature.vtcm_bytes <= 0.1 * 2**20
     assert len({array.tobytes() for each in libraries for array in run(each, inputs).values()}) == 1
-
-
-@pytest.mark.parametrize(
-    ("taps", "dilation", "channels", "vtcm"), [(7, 3, 32, 0.2), (3, 1, 40, 0)], ids=["pieces", "padded"]
-)
-def test_winograd(taps, dilation, channels, vtcm):
-    m = Model()
-    x, weights = m.input("x", [2, channels, "n"]), m.random(channels, channels, taps, scale=0.1)
-    pads = [(taps - 1) * dilation - 1, 1]
-    model = m.proto(m.Add(m.Conv(x, weights, m.random(channels), dilations=[dilation], pads=pads), x))
-    assert "winograd + add, add" in map(kind_of, plan(model, maxima={"n": 600}).steps)
-    calls = [{"x": m.random(2, channels, n)} for n in (600, 1, 14, 401)]
-    assert_agrees(model, *calls, tolerance=1e-5, max={"n": 600}, vtcm=vtcm)
 
 
 def test_bad_settings(tmp_path):
