@@ -97,6 +97,12 @@ def _to_half(x: Any) -> Any:
     return hx.widen(hx.narrow(hx.Pair(x, x), hx.f16)).lo
 
 
+def _fraction(x: Any) -> Any:
+    """For the scalar unit, as a vector's difference would be out by a unit in the last place of `x`."""
+    rest = x - x.astype(hx.i32).astype(hx.f32)
+    return hx.where(rest < 0, rest + 1.0, rest)
+
+
 def _requantise(value: Any, gain: Any, offset: Any, lowest: float) -> Any:
     """`offset` counts from half a step below the type's lowest value, so that truncating rounds."""
     return hx.clip(value * gain + offset, 0.0, 255.0).astype(hx.i32) + int(lowest)
@@ -121,6 +127,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "subtract": Function("arithmetic", np.subtract, operator.sub, 1, operator.sub),
     "multiply": Function("arithmetic", np.multiply, operator.mul, 1, operator.mul),
     "divide": Function("arithmetic", np.divide, operator.truediv, 12),
+    "fraction": Function("decision", lambda x: x % 1, _fraction, 5),
     "quotient": Function(
         "arithmetic", lambda a, b: (a - np.fmod(a, b)) // b, _truncating_divide, 100, _size_quotient
     ),
@@ -183,8 +190,8 @@ FUNCTIONS: Mapping[str, Function] = {
         "approximation", lambda x: _gelu_tanh(x, np.tanh), lambda x: _gelu_tanh(x, hx.math.tanh), 28
     ),
 }
-# The vector unit has no integer division.
-SCALAR_ONLY = frozenset({"quotient", "modulo"})
+# The vector unit has no integer division, and no exact subtraction.
+SCALAR_ONLY = frozenset({"fraction", "quotient", "modulo"})
 _TAKE_TRUTH = frozenset({"where", "and", "or", "not"})
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import hvxdsl as hx
 from hvxdsl.ops.permutes import Index, ceil_div
+from hvxdsl.ops.sharing import prefetch
 
 Epilogue = Callable[[hx.Vector, Index, Index], hx.Vector]
 
@@ -33,7 +34,7 @@ def transpose(k: hx.Builder, target: hx.Tensor, source: hx.Tensor, epilogue: Epi
     for job in (k.range if k.in_parallel else k.parallel)(ceil_div(rows, lanes) * strips, peel=False):
         top, left = job // strips * lanes, job % strips * width
         count = hx.minimum(columns - left, width)
-        k.prefetch(source, (job + 1) // strips * lanes, (job + 1) % strips * width, count=width, rows=lanes)
+        prefetch(k, source, (job + 1) // strips * lanes, lanes, (job + 1) % strips * width, width)
         for step in k.range(ceil_div(count, lanes) * block, peel=False):
             first, phase = step // block * lanes, step % block
             places = [hx.minimum(top + phase + block * each, rows - 1) for each in range(blocks)]

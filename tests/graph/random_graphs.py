@@ -182,7 +182,9 @@ class RandomGraph:
         def each(*choices):
             return [self.pick(choices) for _ in shape[2:]]
 
-        return {"kernel_shape": each(1, 2, 3), "strides": each(1, 1, 2), "pads": each(0, 1) + each(0, 1)}
+        # onnxruntime pools with a window that is larger than the padded axis, which ONNX does not define.
+        taps = [min(count, size or count) for count, size in zip(each(1, 2, 3), shape[2:], strict=True)]
+        return {"kernel_shape": taps, "strides": each(1, 1, 2), "pads": each(0, 1) + each(0, 1)}
 
     def add_conv(self, x, shape):
         m, window, group = self.m, self.window(shape), self.pick([1, 1, 2, shape[1]])

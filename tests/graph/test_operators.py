@@ -172,3 +172,31 @@ def test_threads_do_not_change_a_bit():
             results.append([array.tobytes() for array in dsp(x=x).values()])
     assert results[0] == results[1]
     assert np.isclose(np.frombuffer(results[0][1], "f4"), [*reference(model, {"x": x}).values()][1])
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_pixels_are_shuffled_and_back(mode):
+    m = Model()
+    shuffled = m.DepthToSpace(m.input("x", [2, 18, "h", 5]), blocksize=3, mode=mode)
+    model = m.proto(shuffled, m.SpaceToDepth(m.Relu(shuffled), blocksize=3))
+    assert_agrees(model, *({"x": m.random(2, 18, h, 5)} for h in (1, 4)), max={"h": 4})
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_one_tap_is_padded_at_the_end_of_a_run_time_size(stride):
+    m = Model()
+    x = m.input("x", [2, 4, "n"])
+    model = m.proto(m.Conv(x, m.random(32, 4, 1), pads=[0, 1], strides=[stride]))
+    assert_agrees(model, *({"x": m.random(2, 4, n)} for n in (4, 9)), max={"n": 9})
+
+
+def test_interpolation_is_exact_far_along_a_run_time_size():
+    m = Model()
+    model = m.proto(m.Resize(m.input("x", [1, 1, "n"]), "", [1.0, 1.0, 0.5], mode="linear"))
+    assert_agrees(model, {"x": m.random(1, 1, 5000)}, tolerance=1e-6, max={"n": 5000})
+
+
+def test_a_matrix_times_its_one_row():
+    m = Model()
+    x = m.input("x", [1, 6])
+    assert_agrees(m.proto(m.MatMul(x, m.Transpose(x))), {"x": m.random(1, 6)})

@@ -96,6 +96,31 @@ def transpose(g: Graph, x: View, perm: Sequence[int] | None = None) -> View:
     return x.pick(reversed(range(x.rank)) if perm is None else axes_of(x, perm))
 
 
+@operator("DepthToSpace", lazy=True, mode=("DCR", "CRD"))
+def depth_to_space(g: Graph, x: View, blocksize: int, mode: str = "DCR") -> View:
+    batch, channels, height, width = _image_shape(x, blocksize)
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    split, order = (
+        ((*block, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, *block), (0, 1, 4, 2, 5, 3))
+    )
+    pixels = g.reshape(x, (batch, *split, height, width)).pick(order).moved(1, -1)
+    return g.reshape(pixels, (batch, height * blocksize, width * blocksize, depth)).moved(-1, 1)
+
+
+@operator("SpaceToDepth", lazy=True)
+def space_to_depth(g: Graph, x: View, blocksize: int) -> View:
+    batch, channels, height, width = _image_shape(x, blocksize)
+    height, width = height // blocksize, width // blocksize
+    blocks = g.reshape(x, (batch, channels, height, blocksize, width, blocksize)).pick((0, 2, 4, 3, 5, 1))
+    return g.reshape(blocks, (batch, height, width, channels * blocksize**2)).moved(-1, 1)
+
+
+def _image_shape(x: View, blocksize: int) -> tuple[Size, ...]:
+    if x.rank != 4 or blocksize < 1:
+        raise UnsupportedError(f"cannot cut {spell(x.shape)} into blocks of {blocksize}")
+    return x.shape
+
+
 @operator("Concat", lazy=True)
 def concat(g: Graph, *parts: View, axis: int) -> View:
     return g.concat(parts, parts[0].axis(axis))

@@ -83,7 +83,7 @@ def _interpolate(
     indices, weights = [], []
     for tap in range(1 - reach, reach + 1):
         indices.append(index := g.cast(floor, INT) + tap)
-        weight = _weight(g, g.apply("abs", places - floor - tap) * shrink, mode, a)
+        weight = _weight(g, g.apply("abs", g.apply("fraction", places) - tap) * shrink, mode, a)
         weights.append(g.where((index >= 0) & (index < size), weight, 0) if exclude_outside else weight)
     if exclude_outside or shrink < 1:
         weights = [each / sum(weights[1:], weights[0]) for each in weights]
