@@ -64,7 +64,6 @@ def prefetch(k: hx.Builder, matrix: hx.Tensor, row: Size, rows: Size, column: Si
         return
     # Rows that turn out to be too far apart for one request are left to miss.
     rows = hx.where(down <= farthest, rows, 1)
-    near = matrix.view(
-        (1, 1), offset=0 if is_known(down) else row * down, strides=(hx.clip(down, 1, farthest), across)
-    )
+    start = 0 if is_known(down) else hx.minimum(row, matrix.max_shape[0] - 1) * down
+    near = matrix.view((1, 1), offset=start, strides=(hx.clip(down, 1, farthest), across))
     k.prefetch(near, row if is_known(down) else 0, column, count=columns, rows=rows)
