@@ -156,3 +156,13 @@ def test_mistakes_are_refused_at_the_callers_line(operator, message):
     with pytest.raises(hx.HvxError, match=message) as caught:
         run(operator, x, x)
     assert caught.value.location.file == __file__
+
+
+def test_a_row_that_ends_inside_a_step_does_not_race_with_the_next():
+    @hx.kernel
+    def kernel(k):
+        shape = (200, k.dim("n", 96))
+        ops.softmax(k, k.output("y", hx.f32, shape), k.input("x", hx.f32, shape))
+
+    with hx.load(kernel.build(threads=4)) as dsp:
+        np.testing.assert_allclose(dsp(x=np.ones((200, 80)))["y"], 1 / 80, rtol=1e-5)

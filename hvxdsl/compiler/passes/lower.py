@@ -248,12 +248,21 @@ class _Lowerer(HoistingWriter):
         assert access is not None and access.address is not None
         if op.guard is None:
             return self.touch(op)[0]
+        if access.aligned and access.buffer.writable and not access.buffer.per_thread:
+            access = replace(access, address=access.address - self.overshoot(op.guard))
         admitted, inside, op.guard = self.admitted(op.guard), self.contained(access, op.guard), None
         op.access = replace(access, address=inside)
         (loaded,) = self.touch(op)
         if not access.aligned and inside != access.address:
             loaded = self.apply("V6_vror", loaded, access.address - inside)
         return self.masked(admitted, loaded)
+
+    def overshoot(self, guard: Guard) -> Linear:
+        """The bytes of whole vectors by which a load is past its row, where another thread may write."""
+        if guard.can_overflow:
+            return Linear(0)
+        past = self.floor_divide(guard.index - guard.limit + guard.lanes, guard.lanes)
+        return self.maximum(past, Linear(0)) * VECTOR_BYTES
 
     def masked(self, predicate: Value, vector: Value) -> Value:
         if self.masks.get(vector) is not predicate:
