@@ -201,7 +201,7 @@ class Graph:
         first, problem = parts[0], f"cannot join {' and '.join(spell(part.shape) for part in parts)}"
         if any(part.rank != first.rank or part.dtype != first.dtype for part in parts):
             raise UnsupportedError(problem)
-        parts = [part for part in parts if part.shape[axis] != 0] or [first]
+        parts = [part for part in parts if sizes.most(part.shape[axis]) != 0] or [first]
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)

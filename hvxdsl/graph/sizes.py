@@ -168,11 +168,14 @@ def _floor_divide(a: Size, b: Size) -> Size:
         return whole
     common = math.gcd(b, *(each for atoms, each in rest.terms if atoms))
     rest = _from_terms({atoms: each // common for atoms, each in rest.terms})
-    return whole + _derived("//", rest, b // common)
+    return _settled(whole + _derived("//", rest, b // common))
 
 
 def _derived(operator: str, a: Size, b: Size) -> Size:
-    size = size_of(Derived(operator, a, b))
+    return _settled(size_of(Derived(operator, a, b)))
+
+
+def _settled(size: Size) -> Size:
     low, high = bounds(size)
     return low if low == high else size
 

@@ -200,3 +200,11 @@ def test_a_matrix_times_its_one_row():
     m = Model()
     x = m.input("x", [1, 6])
     assert_agrees(m.proto(m.MatMul(x, m.Transpose(x))), {"x": m.random(1, 6)})
+
+
+def test_padding_that_is_none_at_any_size():
+    m = Model()
+    model = m.proto(
+        m.MaxPool(m.input("x", [1, 3, "n"]), kernel_shape=[2], strides=[2], auto_pad="SAME_UPPER")
+    )
+    assert_agrees(model, *({"x": m.random(1, 3, n)} for n in (5, 8)), max={"n": 8})
