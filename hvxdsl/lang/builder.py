@@ -16,7 +16,7 @@ from hvxdsl.lang.math import reciprocal
 from hvxdsl.lang.sizes import scaled
 from hvxdsl.lang.tensors import Index, Indices, Tensor, valid_lanes
 from hvxdsl.lang.tiles import MatrixUnit
-from hvxdsl.lang.tracing.recorder import Recorder, mistake, plain
+from hvxdsl.lang.tracing.recorder import Recorder, mistake, plain, rehearsing
 from hvxdsl.lang.types import DType, i32, integer_type
 from hvxdsl.lang.values import vector_ops
 from hvxdsl.lang.values.conversions import convert
@@ -50,7 +50,13 @@ class Builder(MatrixUnit):
         self.target = options.target
         self._recordings: dict[Hashable, Any] = {}  # Of routines, by their fingerprints.
         self._kept: list[object] = []
+        self._is_rehearsal = rehearsing.get()
         self.op = Instructions(self._recorder)
+        self._own_names = {*vars(self), "_own_names"}
+
+    def _additions(self) -> dict[str, object]:
+        """The attributes that a kernel has given it."""
+        return {name: each for name, each in vars(self).items() if name not in self._own_names}
 
     def range(self, *bounds: Index, peel: bool = True) -> Range:
         """A loop on the DSP, with the arguments of Python's range."""

@@ -103,16 +103,17 @@ def record_call(
         binding = Binding(recorder, scope, (arguments, named), pinned)
         known: dict[int, Hashable] = {**binding.described, id(k): "k"}
         use = name, threads, definition, binding.arguments
-        key = fingerprint(use, known, k._kept)
+        key = fingerprint((use, k._additions()), known, k._kept)
         recording = k._recordings.get(key)
         if recording is None:
             recording = _record(k, name, definition, binding, scope, threads, call)
             # One that has changed Python's state must run again at its next call, to do the same.
+            # A routine's own rehearsals share the real builder, which must keep nothing from them.
             if (
                 key
                 and not recording.values
-                and not rehearsing.get()
-                and key == fingerprint(use, known, k._kept)
+                and rehearsing.get() == k._is_rehearsal
+                and key == fingerprint((use, k._additions()), known, k._kept)
             ):
                 k._recordings[key] = recording
         # The routine may also reach a window's memory by itself, through a closure or as state.

@@ -8,6 +8,7 @@ import pytest
 
 import hvxdsl as hx
 from hvxdsl.compiler import build
+from hvxdsl.lang import routines
 
 X = np.random.default_rng(0).integers(-99, 99, (6, 70), dtype="i4")
 
@@ -206,3 +207,18 @@ def test_a_routine_reaches_the_end_of_a_tensor_whose_stride_might_be_negative(mo
 
     with hx.load(kernel.build()) as dsp:
         assert dsp(x=np.arange(128), step=2, n=32)["y"].tolist() == [[*range(1, 33)], [*range(65, 97)]]
+
+
+def test_a_rehearsal_records_each_distinct_use_once(monkeypatch):
+    recorded, record = [], routines._record
+    monkeypatch.setattr(routines, "_record", lambda *given: recorded.append(given) or record(*given))
+
+    def body(k, x, y):
+        seen = []
+        for _ in k.range(2):
+            seen.append(0)
+        for r in range(6):
+            add(k, y.at(r), x.at(r), 1)
+
+    assert np.array_equal(result(built(body)), X + 1)
+    assert len(recorded) == 2

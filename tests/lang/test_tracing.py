@@ -124,6 +124,16 @@ def routine(name, body):
 
 
 @pytest.mark.parametrize(("make", "read", "change"), [each for each in STATES if "---" not in each[0]])
+def test_a_routine_sees_state_that_changed_between_its_calls(make, read, change):
+    body = f"def inner(k, r):\n    put(r, {read})\ninner(k, n)\n{change}\ninner(k, n + 1)"
+    results = []
+    for decorator in ("", "@hx.function\n"):
+        with hx.load(define(f"{make}\n{decorator}{body}")[0].build(opt=0)) as dsp:
+            results.append(dsp(x=X, n=0)["y"][:, 0].tolist())
+    assert results[0][0] != results[0][1] and results[0] == results[1]
+
+
+@pytest.mark.parametrize(("make", "read", "change"), [each for each in STATES if "---" not in each[0]])
 def test_so_it_is_in_routines(make, read, change):
     snippets = [
         routine("inner", f"{make}\n{region.format(read=read, change=change)}") + "inner(k, n)"

@@ -19,6 +19,7 @@ from hvxdsl.lang.types import DType
 
 # Past these, recording the function again is quicker.
 _MOST_OBJECTS, _MOST_ARRAY_BYTES = 20_000, 16 << 20
+_MAY_HAVE_ATTRIBUTES = tuple, list, set, frozenset, dict, np.ndarray, FunctionType, functools.partial
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -69,6 +70,12 @@ class _Snapshot:
         self.visited.append(thing)
         if len(self.visited) > _MOST_OBJECTS:
             raise _OpaqueError
+        if any(
+            vars(kind).get("__slots__") and not _is_library(kind.__module__) for kind in type(thing).__mro__
+        ):
+            raise _OpaqueError
+        if isinstance(thing, _MAY_HAVE_ATTRIBUTES) and getattr(thing, "__dict__", None):
+            return self.contents(thing), self.of(vars(thing))
         return self.contents(thing)
 
     def contents(self, thing: object) -> Hashable:
