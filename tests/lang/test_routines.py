@@ -222,3 +222,17 @@ def test_a_rehearsal_records_each_distinct_use_once(monkeypatch):
 
     assert np.array_equal(result(built(body)), X + 1)
     assert len(recorded) == 2
+
+
+def test_arguments_are_passed_again_after_a_loop_or_a_branch():
+    def body(k, x, y):
+        add(k, y.at(0), x.at(0), 1)
+        for r in k.range(1, 3):
+            add(k, y.at(r), x.at(r), 1)
+            add(k, y.at(3), x.at(3), 2)
+        with k.when(x[0, 0] > 100):
+            add(k, y.at(4), x.at(4), 3)
+        for r in (4, 5):
+            add(k, y.at(r), x.at(r), 3)
+
+    assert np.array_equal(result(built(body)), X + np.c_[[1, 1, 1, 2, 3, 3]])

@@ -33,7 +33,8 @@ def address_with(op: Op, base: Argument, offset: int | Value, stepped: Value | N
     """Turn a LOAD or STORE into its instruction. With `stepped`, the offset is a post-increment."""
     access = op.access
     assert access is not None
-    data, tests = op.args[: access.is_store], op.args[access.is_store :]
+    words = access.is_store * (2 if access.size == 8 else 1)
+    data, tests = op.args[:words], op.args[words:]
     test = op.value(-1).file if tests else ""
     if access.size == VECTOR_BYTES:
         offset = offset // VECTOR_BYTES if isinstance(offset, int) else offset

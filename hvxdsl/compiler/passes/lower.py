@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -42,6 +43,7 @@ class _Lowerer(HoistingWriter):
         self.homes = homes
         self.blocks = [Buffer(name, INT_MAX, writable=False) for name in ("arguments", "context")]
         self.outgoing = Buffer("outgoing arguments", INT_MAX, writable=True)
+        self.passed: dict[int, Argument] = {}  # What it holds from the calls since the last loop or branch.
         self.entry: tuple[Value, ...] = ()
         self.zeros: set[Value] = set()
         self.masks: dict[Value, Value] = {}  # Vectors that are zero wherever a predicate is false.
@@ -99,7 +101,7 @@ class _Lowerer(HoistingWriter):
         inits = [None if each is None else self.in_register(each) for each in state]
         params = [each.param.twin() for each in loop.carried]
         streamed = self.streamed = [] if self.optimise and loop.is_innermost else None
-        should_double = False
+        should_double, self.passed = False, {}
         with self.entering(shell, loop):
             self.depths.update(dict.fromkeys([count, *params], self.depth))
             state = [*params]
@@ -108,7 +110,7 @@ class _Lowerer(HoistingWriter):
             for init, param, after in zip(inits, params, state, strict=True):
                 assert after is not None
                 shell.carried.append(Carried(init, param, self.in_register(after), param.twin()))
-            self.streamed = None
+            self.streamed, self.passed = None, {}
             if streamed:
                 stored = self.levels[-1].stored
                 steady = [
@@ -214,12 +216,16 @@ class _Lowerer(HoistingWriter):
     def call(self, op: Op) -> None:
         routine, *given = op.args
         count = sum(isinstance(each, Linear) for each in given)
-        offset = -SAVE_AREA_BYTES - 4 * count
-        for word in self.addressed(given):
-            store = Op(Pseudo.STORE, (), (word,), op.location, Access(self.outgoing, Linear(offset), 4, True))
-            address_with(store, FRAME, offset)
+        offsets = range(-SAVE_AREA_BYTES - 4 * count, -SAVE_AREA_BYTES, 4)
+        words = dict(zip(offsets, self.addressed(given), strict=True))
+        changed = [offset for offset in offsets if self.passed.get(offset) != words[offset]]
+        # A compiled routine only reads its arguments, but a service makes no such promise.
+        self.passed = {} if isinstance(routine, str) else self.passed | words
+        for _, (first, *rest) in itertools.groupby(changed, lambda offset: offset // 8):
+            access = Access(self.outgoing, Linear(first), 8 if rest else 4, True)
+            store = Op(Pseudo.STORE, (), tuple(words[each] for each in (first, *rest)), op.location, access)
+            address_with(store, FRAME, first)
             self.add(store)
-            offset += 4
         self.add(Op(Pseudo.CALL, (), (routine, count, self.entry[2]), op.location))
 
     def prefix(self, count: Linear) -> Value:
@@ -248,9 +254,11 @@ class _Lowerer(HoistingWriter):
         assert access is not None and access.address is not None
         if op.guard is None:
             return self.touch(op)[0]
+        address = access.address
         if access.aligned and access.buffer.writable and not access.buffer.per_thread:
-            access = replace(access, address=access.address - self.overshoot(op.guard))
-        admitted, inside, op.guard = self.admitted(op.guard), self.contained(access, op.guard), None
+            address -= self.overshoot(op.guard)
+        admitted, inside = self.admitted(op.guard), self.contained(replace(access, address=address), op.guard)
+        op.guard = None
         op.access = replace(access, address=inside)
         (loaded,) = self.touch(op)
         if not access.aligned and inside != access.address:
