@@ -107,11 +107,12 @@ def depth_to_space(g: Graph, x: View, blocksize: int, mode: str = "DCR") -> View
     return g.reshape(pixels, (batch, height * blocksize, width * blocksize, depth)).moved(-1, 1)
 
 
-@operator("SpaceToDepth", lazy=True)
-def space_to_depth(g: Graph, x: View, blocksize: int) -> View:
+@operator("SpaceToDepth", lazy=True, mode=("DCR", "CRD"))
+def space_to_depth(g: Graph, x: View, blocksize: int, mode: str = "DCR") -> View:
     batch, channels, height, width = _image_shape(x, blocksize)
     height, width = height // blocksize, width // blocksize
-    blocks = g.reshape(x, (batch, channels, height, blocksize, width, blocksize)).pick((0, 2, 4, 3, 5, 1))
+    order = (0, 2, 4, 3, 5, 1) if mode == "DCR" else (0, 2, 4, 1, 3, 5)
+    blocks = g.reshape(x, (batch, channels, height, blocksize, width, blocksize)).pick(order)
     return g.reshape(blocks, (batch, height, width, channels * blocksize**2)).moved(-1, 1)
 
 
