@@ -61,11 +61,14 @@ def reduce(
 def softmax(k: hx.Builder, y: hx.Tensor, x: hx.Tensor, axis: int = -1, log: bool = False) -> None:
     """`exp(x) / sum(exp(x))` along an axis, or its logarithm."""
     _require_floats(y, x)
+    kept = None if log or _is_awkward_to_read(y) else y
     for rows in row_blocks(k, x, y, axis=axis):
         peak = rows.max(x)
-        total = rows.sum(x, peak, function=lambda v, m: hx.math.exp(v - m), into=None if log else y)
+        total = rows.sum(x, peak, function=lambda v, m: hx.math.exp(v - m), into=kept)
         if log:
             rows.map(y, lambda v, m, offset: v - m - offset, x, peak, hx.math.log(total))
+        elif kept is None:
+            rows.map(y, lambda v, m, scale: hx.math.exp(v - m) * scale, x, peak, hx.math.reciprocal(total))
         else:
             rows.map(y, lambda weight, scale: weight * scale, y, hx.math.reciprocal(total))
 
@@ -84,7 +87,7 @@ def layer_norm(
     """`(x - mean) / sqrt(variance + epsilon) * gain + bias` along an axis."""
     _require_floats(x, x if epilogue else y)
     # Keeping x - mean in y saves working it out again, if y can hold it and is not needed for anything else.
-    centred = y if y.dtype is hx.f32 and not operands else None
+    centred = y if y.dtype is hx.f32 and not operands and not _is_awkward_to_read(y) else None
     for rows in row_blocks(k, x, y, gain, bias, *operands, axis=axis):
         mean = rows.mean(x)
         # A second pass, as sum(x * x) - sum(x) ** 2 / n cancels badly when the mean is large.
@@ -129,6 +132,11 @@ def _scale(
         return (epilogue or identity)(v if bias is None else v + b, *rest)
 
     rows.map(y, affine, *(0.0 if each is None else each for each in (x, mean, scale, gain, bias)), *operands)
+
+
+def _is_awkward_to_read(y: hx.Tensor) -> bool:
+    """A dense output may end inside a vector, so it may hold no whole one."""
+    return y._storage.is_ragged
 
 
 def _require_floats(y: hx.Tensor, x: hx.Tensor) -> None:

@@ -166,3 +166,18 @@ def test_a_row_that_ends_inside_a_step_does_not_race_with_the_next():
 
     with hx.load(kernel.build(threads=4)) as dsp:
         np.testing.assert_allclose(dsp(x=np.ones((200, 80)))["y"], 1 / 80, rtol=1e-5)
+
+
+def test_softmax_and_norms_write_dense_outputs_of_any_size():
+    @hx.kernel
+    def kernel(k):
+        x = k.input("x", hx.f32, (k.dim("rows", 40), 5), "dense")
+        ops.softmax(k, k.output("shares", hx.f32, x.shape, "dense"), x)
+        ops.layer_norm(k, k.output("scores", hx.f32, x.shape, "dense"), x, epsilon=0)
+
+    with hx.load(kernel.build(threads=2)) as dsp:
+        for rows in (1, 40):
+            x = np.random.default_rng(0).standard_normal((rows, 5))
+            got, centred = dsp(x=x), x - x.mean(1, keepdims=True)
+            np.testing.assert_allclose(got["shares"], np.exp(x) / np.exp(x).sum(1, keepdims=True), atol=1e-5)
+            np.testing.assert_allclose(got["scores"], centred / x.std(1, keepdims=True), atol=1e-5)

@@ -255,7 +255,7 @@ class _Lowerer(HoistingWriter):
         if op.guard is None:
             return self.touch(op)[0]
         address = access.address
-        if access.aligned and access.buffer.writable and not access.buffer.per_thread:
+        if access.buffer.writable and not access.buffer.per_thread:
             address -= self.overshoot(op.guard)
         admitted, inside = self.admitted(op.guard), self.contained(replace(access, address=address), op.guard)
         op.guard = None
