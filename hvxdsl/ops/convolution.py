@@ -21,6 +21,7 @@ from hvxdsl.ops.product.packing import Weights
 from hvxdsl.ops.sharing import common_scratch, jobs, maybe_range
 from hvxdsl.ops.views import (
     Size,
+    at_most,
     broadcast_strides,
     ceil_div,
     differ,
@@ -82,7 +83,7 @@ def conv2d(
             padding,
         )
         return
-    image, border = _bordered(k, x, filter, padding, y, x_zero)
+    image, border = _bordered(k, x, filter, padding, y.shape[1:3], x_zero)
     for phase in _phases(k, y, filter, padding, operands):
         c, *rest = (_by_groups(each, phase.y, filter.groups) for each in (phase.y, *phase.operands))
         corner = [origin + each for origin, each in zip(phase.origin, border, strict=True)]
@@ -157,21 +158,16 @@ def _by_groups(tensor: Any, like: hx.Tensor, groups: int) -> Any:
 
 
 def _bordered(
-    k: hx.Builder, x: hx.Tensor, filter: Filter, padding: Sequence[int], y: hx.Tensor, zero: Size
+    k: hx.Builder, x: hx.Tensor, filter: Filter, padding: Sequence[int], outputs: Sequence[Size], zero: Size
 ) -> tuple[hx.Tensor, list[int]]:
     """The input by groups, in a border of zeros if any tap would leave it; and where in that it starts."""
     image, pitch = _by_groups(x, x, filter.groups), filter.pitch
-    each_axis = [*zip(filter.axes, padding, y.shape[1:3], strict=True)]
+    each_axis = [*zip(filter.axes, padding, outputs, strict=True)]
     border = [max(-axis.origin(pad, 0), 0) for axis, pad, _ in each_axis]
     read = [hx.maximum(axis.inputs_read(pad, size), 1) for axis, pad, size in each_axis]
-    # At run-time sizes, only a single tap is trusted to stay inside, if it does so at their bounds.
     fits = all(
-        needed <= size
-        if is_known(needed) and is_known(size)
-        else axis.taps == 1 and not axis.is_transposed and axis.inputs_read(pad, most) <= bound
-        for (axis, pad, _), needed, size, most, bound in zip(
-            each_axis, read, x.shape[1:3], y.max_shape[1:3], x.max_shape[1:3], strict=True
-        )
+        at_most(axis.inputs_read(pad, size), given)
+        for (axis, pad, size), given in zip(each_axis, x.shape[1:3], strict=True)
     )
     has_words = not x.dtype.is_integer or (image.alignment >= 4 and is_known(image.shape[4], pitch))
     # With few channels the loop over them would be short, unless it can run on into the next pixel.

@@ -29,6 +29,12 @@ def differ(a: Size, b: Size) -> bool:
     return is_known(a) and is_known(b) and a != b
 
 
+def at_most(a: Size, b: Size) -> bool:
+    """Whether that is certain."""
+    excess = a - b
+    return bool((excess if is_known(excess) else excess._linear().bounds[1]) <= 0)
+
+
 def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + (divisor - 1)) // divisor
 

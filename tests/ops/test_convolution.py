@@ -29,6 +29,7 @@ def convolve(x, w, size, padding, groups=1, stride=(1, 1), dilation=(1, 1), tran
 CASES = {
     "stem": ((1, 9, 11, 3), (40, 3, 5, 5), (5, 6), (2, 2), {"stride": (2, 2)}, {}),
     "pointwise": ((2, 5, 5, 36), (20, 36, 1, 1), (3, 3), (0, 0), {"stride": (2, 2)}, {"threads": 2}),
+    "one tap past the end": ((2, 1, 4, 8), (8, 8, 1, 1), (1, 5), (0, 0), {}, {"dims": {4: 9, 5: 9}}),
     "dilated line": (
         (1, 1, 21, 160),
         (128, 160, 1, 3),

@@ -94,9 +94,6 @@ def _convolve(
     for axis, window in enumerate(windows, 2):
         if not isinstance(window.before, int) and transposed:
             raise UnsupportedError("has padding that depends on a run-time size")
-        # At run-time sizes, a product with one tap does not look for the end of its input.
-        if window.taps == 1 and window.after != 0 and not transposed and not isinstance(x.shape[axis], int):
-            x = g.pad(x, axis, 0, window.after)
         x = x if isinstance(window.before, int) else g.pad(x, axis, window.before, 0)
         padding.append(window.before if isinstance(window.before, int) else 0)
     strides, dilations = tuple(each.stride for each in windows), tuple(each.dilation for each in windows)

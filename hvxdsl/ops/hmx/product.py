@@ -20,7 +20,7 @@ from hvxdsl.ops.hmx.patches import Block, Columns, Patches, ReadyTiles, channels
 from hvxdsl.ops.hmx.results import Results, is_far
 from hvxdsl.ops.hmx.sweeps import Stage
 from hvxdsl.ops.sharing import maybe_range, threads_of
-from hvxdsl.ops.views import Frame, Size, broadcast_strides, ceil_div, is_known, round_up, unravel
+from hvxdsl.ops.views import Frame, Size, at_most, broadcast_strides, ceil_div, is_known, round_up, unravel
 
 _HALF_ONE = 0x3C00
 
@@ -60,7 +60,7 @@ def _aligned(product: Product) -> tuple[hx.Tensor, list[Any]]:
     is_pointwise = geometry == Geometry(geometry.dtype, geometry.channels) and all(
         is_known(each, 0) for each in product.origin
     )
-    if is_pointwise and x.max_shape[:-1] == y.max_shape[:-1]:
+    if is_pointwise and x.max_shape[:-1] == y.max_shape[:-1] and all(map(at_most, y.shape[:-1], x.shape)):
         rows = x.view((*y.shape[:-1], 1), strides=(*x.strides[:-1], 0))
         groups = Frame(y.shape, y.max_shape, [rows, *outputs]).merged(range(len(y.shape) - 1))
         groups = [*[[]] * (2 - len(groups)), *groups]
