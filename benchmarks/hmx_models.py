@@ -81,20 +81,16 @@ def whisper(folder: Path) -> Iterator[Figure]:
     yield Figure(f'for "Hello world", as it hears {heard}', heard[:2] == HELLO_WORLD, 1)
 
 
-def _image(seed: int) -> dict[str, Array]:
-    return {"x": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), np.float32)}
-
-
 def resnet(folder: Path) -> Iterator[Figure]:
     path = folder / "resnet50.onnx"
-    got, seconds = _run(path, _image(0))
+    got, seconds = _run(path, models.image(0))
     yield Figure("ms", seconds * 1e3, most=5)
-    yield Figure("dB", snr(got, expected_of(path, _image(0))["logits"]), 35)
+    yield Figure("dB", snr(got, expected_of(path, models.image(0))["logits"]), 35)
 
 
 def resnet_int8(folder: Path) -> Iterator[Figure]:
-    path, inputs = folder / "resnet50.onnx", _image(0)
-    model = quantised(onnx.load(path), map(_image, range(1, 5)))
+    path, inputs = folder / "resnet50.onnx", models.image(0)
+    model = quantised(onnx.load(path), map(models.image, range(1, 5)))
     got, seconds = _run(model, inputs, precision="int8")
     exact, theirs = (
         expected_of(path, inputs)["logits"],

@@ -119,17 +119,17 @@ def minilm(folder: Path) -> None:
     )
 
 
+def image(seed: int = 0) -> dict[str, Array]:
+    return {"x": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), np.float32)}
+
+
 def resnet(folder: Path) -> None:
-    compare(
-        folder / "resnet50.onnx",
-        {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)},
-        4.089e9,
-    )
+    compare(folder / "resnet50.onnx", image(), 4.089e9)
 
 
 def resnet_int8(folder: Path) -> None:
     """Quantised by onnxruntime, with u8 activations and i8 weights."""
-    inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    inputs = image()
     print("resnet50.onnx, quantised")
     model = quantised(onnx.load(folder / "resnet50.onnx"), [inputs])
     (got,) = run(built(model, precision="int8"), inputs)[0].values()

@@ -190,8 +190,9 @@ FUNCTIONS: Mapping[str, Function] = {
         "approximation", lambda x: _gelu_tanh(x, np.tanh), lambda x: _gelu_tanh(x, hx.math.tanh), 28
     ),
 }
+INTEGER_DIVISIONS = frozenset({"quotient", "modulo"})
 # The vector unit has no integer division, and no exact subtraction.
-SCALAR_ONLY = frozenset({"fraction", "quotient", "modulo"})
+SCALAR_ONLY = INTEGER_DIVISIONS | {"fraction"}
 _TAKE_TRUTH = frozenset({"where", "and", "or", "not"})
 
 

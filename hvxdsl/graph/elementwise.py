@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hvxdsl.graph import nodes, patterns, ranges
-from hvxdsl.graph.arithmetic import FUNCTIONS, held_as
+from hvxdsl.graph.arithmetic import FUNCTIONS, INTEGER_DIVISIONS, held_as
 from hvxdsl.graph.nodes import BOOL, FLOAT, HALF, INT, Type, UnsupportedError
 from hvxdsl.graph.sizes import Shape, most, same
 from hvxdsl.graph.views import View
@@ -38,7 +38,7 @@ def apply(g: Graph, function: str, operands: Sequence[Any], dtype: Type | None) 
     ]
     if any(held_as(each.dtype) is not held_as(own) for each in views[function == "where" :]):
         raise UnsupportedError(f"mixes {' and '.join(str(each.dtype) for each in views)}")
-    if own.kind == "f" and function in ("quotient", "modulo"):
+    if own.kind == "f" and function in INTEGER_DIVISIONS:
         raise UnsupportedError(f"takes the {function} of {own}, which needs integers")
     if own.kind != "f":
         function = _OF_INTEGERS.get(function, function)

@@ -182,9 +182,7 @@ class RandomGraph:
         def each(*choices):
             return [self.pick(choices) for _ in shape[2:]]
 
-        # onnxruntime pools with a window that is larger than the padded axis, which ONNX does not define.
-        taps = [min(count, size or count) for count, size in zip(each(1, 2, 3), shape[2:], strict=True)]
-        return {"kernel_shape": taps, "strides": each(1, 1, 2), "pads": each(0, 1) + each(0, 1)}
+        return {"kernel_shape": each(1, 2, 3), "strides": each(1, 1, 2), "pads": each(0, 1) + each(0, 1)}
 
     def add_conv(self, x, shape):
         m, window, group = self.m, self.window(shape), self.pick([1, 1, 2, shape[1]])
@@ -197,7 +195,11 @@ class RandomGraph:
         return m.Conv(x, weights, m.random(each * group), group=group, **window)
 
     def add_pool(self, x, shape):
-        return self.m.node(self.pick(["MaxPool", "AveragePool"]), x, **self.window(shape))
+        window = self.window(shape)
+        # onnxruntime pools with a window that is larger than the padded axis, which ONNX does not define.
+        pairs = zip(window["kernel_shape"], shape[2:], strict=True)
+        window["kernel_shape"] = [min(count, size or count) for count, size in pairs]
+        return self.m.node(self.pick(["MaxPool", "AveragePool"]), x, **window)
 
     def add_resize(self, x, shape):
         transform = self.pick(["half_pixel", "asymmetric", "align_corners"])

@@ -11,10 +11,11 @@ from tests.graph.support import Model, assert_agrees
     ("taps", "dilation", "channels", "options"),
     [
         (7, 3, 32, {"vtcm": 0.2}),
+        (3, 1, 40, {"vtcm": 0}),
         (7, 1, 40, {"vtcm": 0}),
         (7, 1, 32, {"precision": "f16", "tolerance": 5e-3}),
     ],
-    ids=["pieces", "padded", "half a vector"],
+    ids=["pieces", "padded", "padded pieces", "half a vector"],
 )
 def test_a_sequence(taps, dilation, channels, options):
     m = Model()
